@@ -1,0 +1,1 @@
+"""Models that know when they do not know, on small Intel devices."""

@@ -1,0 +1,30 @@
+"""The description of a model, and the file that holds it. Every other stage builds on this."""
+
+from edgebayes.bundle.archive import FORMAT_VERSION, read_bundle, write_bundle
+from edgebayes.bundle.heads import Head
+from edgebayes.bundle.inputs import ArrayInput, AudioInput, Input, VideoInput, Windowing
+from edgebayes.bundle.layers import Activation, Affine, Dense, Dropout, Layer, LayerHead
+from edgebayes.bundle.manifest import Bundle, Modality
+from edgebayes.bundle.record import Floats, Graph
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Activation",
+    "Affine",
+    "ArrayInput",
+    "AudioInput",
+    "Bundle",
+    "Dense",
+    "Dropout",
+    "Floats",
+    "Graph",
+    "Head",
+    "Input",
+    "Layer",
+    "LayerHead",
+    "Modality",
+    "VideoInput",
+    "Windowing",
+    "read_bundle",
+    "write_bundle",
+]

@@ -1,0 +1,5 @@
+"""Every kind of head that a bundle can hold. Each has `features` and `classes`."""
+
+from edgebayes.bundle.layers import LayerHead
+
+Head = LayerHead

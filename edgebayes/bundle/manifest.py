@@ -1,0 +1,38 @@
+"""A whole model, as it stands in memory and in the manifest."""
+
+from typing import Any
+
+from edgebayes.bundle.heads import Head
+from edgebayes.bundle.inputs import AudioInput, Input, VideoInput, Windowing
+from edgebayes.bundle.record import Graph, Record, require
+
+
+class Modality(Record, frozen=True):
+    """One sensor's way from input to logits. With no backbone, the input is the features."""
+
+    input: Input
+    head: Head
+    backbone: Graph | None = None
+
+
+class Bundle(Record, frozen=True):
+    """`provenance` is free-form JSON on how the model was made; nothing is computed from it."""
+
+    labels: tuple[str, ...]
+    modalities: dict[str, Modality]
+    windowing: Windowing | None = None
+    provenance: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies an empty default
+
+    def __post_init__(self) -> None:
+        require(len(self.labels) >= 2, "a model needs at least two labels")
+        require(len(set(self.labels)) == len(self.labels), "labels must differ from one another")
+        require(self.modalities, "a model needs at least one modality")
+        for name, modality in self.modalities.items():
+            require(
+                modality.head.classes == len(self.labels),
+                f"the {name} head has {modality.head.classes} outputs "
+                f"for {len(self.labels)} labels",
+            )
+            if isinstance(modality.input, VideoInput | AudioInput):
+                require(self.windowing, f"{name} needs windowing")
+                require(modality.backbone, f"{name} needs a backbone")

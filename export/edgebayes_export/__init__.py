@@ -1,0 +1,1 @@
+"""The workstation side of edgebayes: layers, training and export."""
