@@ -1,0 +1,5 @@
+"""Which instruction set the kernels use."""
+
+
+def simd_level() -> str:
+    return "baseline"
