@@ -1,1 +1,31 @@
 """The workstation side of edgebayes: layers, training and export."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# These libraries report their use unless told otherwise before they are imported. NNCF reports
+# through OpenVINO's telemetry package, so the first variable covers it too.
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from edgebayes_export import nn
+    from edgebayes_export.training import train
+
+__all__ = ["nn", "train"]
+
+# torch takes seconds to import, so each name loads on first use.
+_HOMES = {"train": "training"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
