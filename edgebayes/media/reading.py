@@ -1,0 +1,142 @@
+"""Reads a media file by its timestamps, a little at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.reformatter import VideoReformatter
+
+from edgebayes.errors import InputError, MediaError
+from edgebayes.files import StrPath
+from edgebayes.media.arrays import as_mono
+from edgebayes.media.timed import Clip, Frame, Pixels, Sound
+
+_TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would render these as video
+_TURNS = {
+    90: cv2.ROTATE_90_COUNTERCLOCKWISE,
+    180: cv2.ROTATE_180,
+    270: cv2.ROTATE_90_CLOCKWISE,
+}
+
+
+@contextmanager
+def open_clip(path: StrPath, threads: int | None = None) -> Iterator[Clip]:
+    """The main video and audio tracks of a file. A track that it lacks is empty."""
+    with ExitStack() as stack:
+        # Each track has its own reader, so neither queues up however the file is interleaved.
+        video, audio = (_main_stream(stack.enter_context(_open(path)), kind) for kind in _KINDS)
+        origin = min(_start(stream) for stream in _present(path, video, audio))
+        yield Clip(
+            _frames(path, video, origin, threads) if video else (),
+            _sounds(path, audio, origin) if audio else (),
+        )
+
+
+def declared_duration(path: StrPath) -> float | None:
+    """The length in seconds that a file claims, where it does, without decoding it."""
+    with _open(path) as container:
+        _present(path, *(_main_stream(container, kind) for kind in _KINDS))
+        return container.duration / av.time_base if container.duration else None
+
+
+_KINDS = ("video", "audio")
+
+
+def _open(path: StrPath) -> InputContainer:
+    file = Path(path)
+    with _decoding(path):
+        if not file.is_file():
+            raise InputError("it is a folder" if file.is_dir() else "there is no such file")
+        if not file.stat().st_size:
+            raise InputError("it is empty")
+        # A name is never a URL, and a playlist cannot reach for one.
+        return av.open(
+            f"file:{file}",
+            container_options={"protocol_whitelist": "file"},
+        )
+
+
+@contextmanager
+def _decoding(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except (av.InvalidDataError, av.EOFError) as error:
+        raise MediaError(f"Cannot read {path}: it is truncated, damaged or not media.") from error
+    except (av.FFmpegError, OSError) as error:
+        raise MediaError(f"Cannot read {path}: {error.strerror}.") from error
+    except InputError as error:
+        raise MediaError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
+
+
+def _main_stream(container: InputContainer, kind: Any) -> Any:
+    stream = container.streams.best(kind)
+    if stream is None or container.format.name in _TEXT_FORMATS:
+        return None
+    return None if stream.disposition & Disposition.attached_pic else stream  # album art
+
+
+def _present(path: StrPath, *streams: Any) -> list[Any]:
+    present = [stream for stream in streams if stream is not None]
+    if not present:
+        raise MediaError(f"Cannot read {path}: it holds neither video nor sound.")
+    return present
+
+
+def _start(stream: Any) -> float:
+    return float((stream.start_time or 0) * stream.time_base)
+
+
+def _decode(stream: Any) -> Iterator[Any]:
+    """Decode a stream whole; half a file must not pass for all of it."""
+    packets = 0
+    for packet in stream.container.demux(stream):
+        packets += packet.size > 0
+        yield from packet.decode()
+    if "mp4" in stream.container.format.name and packets < len(stream.index_entries):
+        raise InputError("it is truncated")
+
+
+def _frames(path: StrPath, stream: Any, origin: float, threads: int | None) -> Iterator[Frame]:
+    reformatter = VideoReformatter()
+
+    def upright(frame: av.VideoFrame) -> Pixels:
+        with _decoding(path):
+            pixels = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        turn = _TURNS.get(round(frame.rotation / 90) * 90 % 360)
+        return np.asarray(pixels if turn is None else cv2.rotate(pixels, turn), np.uint8)
+
+    with _decoding(path):
+        if stream.codec_context is None:
+            raise InputError("there is no decoder for its video")
+        stream.thread_type = "AUTO"
+        stream.thread_count = threads or 0
+        tick = float(stream.time_base)
+        time = end = 0.0
+        for frame in _decode(stream):
+            previous = time
+            time = end if frame.pts is None else max(frame.pts * tick - origin, previous)
+            end = time + (frame.duration * tick or time - previous or 1 / 30)
+            yield Frame(time, end, partial(upright, frame))
+
+
+def _sounds(path: StrPath, stream: Any, origin: float) -> Iterator[Sound]:
+    with _decoding(path):
+        if stream.codec_context is None:
+            raise InputError("there is no decoder for its sound")
+        end = 0.0
+        for frame in _decode(stream):
+            if not frame.samples:
+                continue
+            raw = frame.to_ndarray()
+            samples = as_mono(raw.T if frame.format.is_planar else raw.reshape(frame.samples, -1))
+            time = end if frame.time is None else frame.time - origin
+            sound = Sound(time, samples, frame.sample_rate)
+            end = sound.end
+            yield sound

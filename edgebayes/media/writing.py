@@ -1,0 +1,68 @@
+"""Writes video with sound."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+
+import av
+import numpy as np
+from av.container import OutputContainer
+
+from edgebayes.bundle import Floats
+from edgebayes.errors import MediaError
+from edgebayes.files import StrPath, replacing
+from edgebayes.media.timed import Pixels
+
+_TICKS_PER_SECOND = 1000
+
+
+class ClipWriter:
+    """Takes frames at their own times, and sound without gaps from time zero."""
+
+    def __init__(
+        self, container: OutputContainer, size: tuple[int, int] | None, sample_rate: int | None
+    ) -> None:
+        self._container = container
+        self._last_tick = -1
+        self._samples_written = 0
+        if size:
+            self._video = container.add_stream("libx264", 30, {"preset": "veryfast", "bf": "0"})
+            self._video.width, self._video.height = (length + length % 2 for length in size)
+            self._video.time_base = Fraction(1, _TICKS_PER_SECOND)
+            self._video.codec_context.time_base = self._video.time_base
+        if sample_rate:
+            self._audio = container.add_stream("aac", sample_rate, layout="mono")
+
+    def add_frame(self, time: float, pixels: Pixels) -> None:
+        """Add RGB (height, width, 3), shown from `time` seconds."""
+        frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+        frame.pts = self._last_tick = max(round(time * _TICKS_PER_SECOND), self._last_tick + 1)
+        frame.time_base = Fraction(1, _TICKS_PER_SECOND)
+        self._container.mux(self._video.encode(frame))
+
+    def add_sound(self, samples: Floats) -> None:
+        """Append mono samples in -1..1."""
+        planes = np.ascontiguousarray(samples, np.float32)[None]
+        frame = av.AudioFrame.from_ndarray(planes, format="fltp", layout="mono")
+        frame.sample_rate = self._audio.sample_rate
+        frame.pts, frame.time_base = self._samples_written, Fraction(1, frame.sample_rate)
+        self._samples_written += len(samples)
+        self._container.mux(self._audio.encode(frame))
+
+    def _flush(self) -> None:
+        for stream in (*self._container.streams.video, *self._container.streams.audio):
+            self._container.mux(stream.encode(None))
+
+
+@contextmanager
+def write_clip(
+    path: StrPath, *, size: tuple[int, int] | None = None, sample_rate: int | None = None
+) -> Iterator[ClipWriter]:
+    """Write H.264 of `size` (width, height), AAC at `sample_rate`, or both."""
+    try:
+        with replacing(path) as partial, av.open(f"file:{partial}", "w") as container:
+            writer = ClipWriter(container, size, sample_rate)
+            yield writer
+            writer._flush()
+    except av.FFmpegError as error:
+        raise MediaError(f"Cannot write {path}: {error.strerror}.") from error
