@@ -1,1 +1,47 @@
-"""Models that know when they do not know, on small Intel devices."""
+"""Models that know when they don't know, on small Intel devices."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from edgebayes.errors import (
+    BundleError,
+    DeviceError,
+    EdgeBayesError,
+    ExportError,
+    InputError,
+    MediaError,
+)
+
+if TYPE_CHECKING:
+    from edgebayes.runtime import Belief, Model, Prediction, load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Belief",
+    "BundleError",
+    "DeviceError",
+    "EdgeBayesError",
+    "ExportError",
+    "InputError",
+    "MediaError",
+    "Model",
+    "Prediction",
+    "load",
+]
+
+# OpenVINO, OpenCV and PyAV are slow to import, so each name loads on first use.
+_HOMES = {
+    "runtime": ("Belief", "Model", "Prediction", "load"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,7 @@
 """The description of a model, and the file that holds it. Every other stage builds on this."""
 
 from edgebayes.bundle.archive import FORMAT_VERSION, read_bundle, write_bundle
+from edgebayes.bundle.calibration import Calibration, Familiarity, Levels, Rule, Trust
 from edgebayes.bundle.heads import Head
 from edgebayes.bundle.inputs import ArrayInput, AudioInput, Input, VideoInput, Windowing
 from edgebayes.bundle.layers import Activation, Affine, Dense, Dropout, Layer, LayerHead
@@ -14,15 +15,20 @@ __all__ = [
     "ArrayInput",
     "AudioInput",
     "Bundle",
+    "Calibration",
     "Dense",
     "Dropout",
+    "Familiarity",
     "Floats",
     "Graph",
     "Head",
     "Input",
     "Layer",
     "LayerHead",
+    "Levels",
     "Modality",
+    "Rule",
+    "Trust",
     "VideoInput",
     "Windowing",
     "read_bundle",

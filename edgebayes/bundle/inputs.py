@@ -22,7 +22,8 @@ class VideoInput(Record, frozen=True, tag="video"):
 
     With `per_frame`, the backbone takes RGB uint8 (1, height, width, 3), and the runtime pools
     its embeddings over the window. Otherwise it takes the window's frames at once, as
-    (1, frames, height, width, 3).
+    (1, frames, height, width, 3). With `expects_motion`, a picture that does not change at all
+    is a frozen camera rather than a still scene.
     """
 
     height: int
@@ -30,6 +31,7 @@ class VideoInput(Record, frozen=True, tag="video"):
     fps: float
     per_frame: bool
     fit: Literal["stretch", "crop"] = "stretch"
+    expects_motion: bool = True
 
     def __post_init__(self) -> None:
         require(0 < self.height <= 4096 and 0 < self.width <= 4096, "frames must be 1 to 4096 px")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from edgebayes.bundle.calibration import Calibration, Trust
 from edgebayes.bundle.heads import Head
 from edgebayes.bundle.inputs import AudioInput, Input, VideoInput, Windowing
 from edgebayes.bundle.record import Graph, Record, require
@@ -13,6 +14,14 @@ class Modality(Record, frozen=True):
     input: Input
     head: Head
     backbone: Graph | None = None
+    trust: Trust = Trust()
+
+    def __post_init__(self) -> None:
+        known = self.trust.familiarity
+        require(
+            known is None or len(known.scale) == self.head.features,
+            "familiarity and head disagree on the number of features",
+        )
 
 
 class Bundle(Record, frozen=True):
@@ -21,6 +30,7 @@ class Bundle(Record, frozen=True):
     labels: tuple[str, ...]
     modalities: dict[str, Modality]
     windowing: Windowing | None = None
+    calibration: Calibration | None = None
     provenance: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies an empty default
 
     def __post_init__(self) -> None:

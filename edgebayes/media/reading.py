@@ -18,6 +18,8 @@ from edgebayes.files import StrPath
 from edgebayes.media.arrays import as_mono
 from edgebayes.media.timed import Clip, Frame, Pixels, Sound
 
+_KINDS = ("video", "audio")
+_CLOCK_RESET = 0.5  # seconds; a longer step back is the joint between two recordings
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would render these as video
 _TURNS = {
     90: cv2.ROTATE_90_COUNTERCLOCKWISE,
@@ -44,9 +46,6 @@ def declared_duration(path: StrPath) -> float | None:
     with _open(path) as container:
         _present(path, *(_main_stream(container, kind) for kind in _KINDS))
         return container.duration / av.time_base if container.duration else None
-
-
-_KINDS = ("video", "audio")
 
 
 def _open(path: StrPath) -> InputContainer:
@@ -93,12 +92,28 @@ def _start(stream: Any) -> float:
     return float((stream.start_time or 0) * stream.time_base)
 
 
-def _decode(stream: Any) -> Iterator[Any]:
-    """Decode a stream whole; half a file must not pass for all of it."""
+def _decode(stream: Any, origin: float) -> Iterator[tuple[float, float, Any]]:
+    """Each decoded frame of a stream, after its start and end in seconds from `origin`."""
+    if stream.codec_context is None:
+        raise InputError(f"there is no decoder for its {stream.type}")
+    tick, is_sound = float(stream.time_base), stream.type == "audio"
+    time = end = 0.0
     packets = 0
     for packet in stream.container.demux(stream):
         packets += packet.size > 0
-        yield from packet.decode()
+        for frame in packet.decode():
+            previous = time
+            time = end if frame.pts is None else frame.pts * tick - origin
+            if end and time <= previous:
+                if previous - time > _CLOCK_RESET:
+                    origin -= end - time
+                time = end
+            if is_sound:
+                end = time + frame.samples / frame.sample_rate
+            else:
+                end = time + (frame.duration * tick or time - previous or 1 / 30)
+            yield time, end, frame
+    # Half a file must not pass for all of it.
     if "mp4" in stream.container.format.name and packets < len(stream.index_entries):
         raise InputError("it is truncated")
 
@@ -112,31 +127,17 @@ def _frames(path: StrPath, stream: Any, origin: float, threads: int | None) -> I
         turn = _TURNS.get(round(frame.rotation / 90) * 90 % 360)
         return np.asarray(pixels if turn is None else cv2.rotate(pixels, turn), np.uint8)
 
+    if stream.codec_context is not None:
+        stream.thread_type, stream.thread_count = "AUTO", threads or 0
     with _decoding(path):
-        if stream.codec_context is None:
-            raise InputError("there is no decoder for its video")
-        stream.thread_type = "AUTO"
-        stream.thread_count = threads or 0
-        tick = float(stream.time_base)
-        time = end = 0.0
-        for frame in _decode(stream):
-            previous = time
-            time = end if frame.pts is None else max(frame.pts * tick - origin, previous)
-            end = time + (frame.duration * tick or time - previous or 1 / 30)
+        for time, end, frame in _decode(stream, origin):
             yield Frame(time, end, partial(upright, frame))
 
 
 def _sounds(path: StrPath, stream: Any, origin: float) -> Iterator[Sound]:
     with _decoding(path):
-        if stream.codec_context is None:
-            raise InputError("there is no decoder for its sound")
-        end = 0.0
-        for frame in _decode(stream):
-            if not frame.samples:
-                continue
-            raw = frame.to_ndarray()
-            samples = as_mono(raw.T if frame.format.is_planar else raw.reshape(frame.samples, -1))
-            time = end if frame.time is None else frame.time - origin
-            sound = Sound(time, samples, frame.sample_rate)
-            end = sound.end
-            yield sound
+        for time, _, frame in _decode(stream, origin):
+            if frame.samples:
+                raw = frame.to_ndarray()
+                channels = raw.T if frame.format.is_planar else raw.reshape(frame.samples, -1)
+                yield Sound(time, as_mono(channels), frame.sample_rate)

@@ -1,0 +1,3 @@
+from edgebayes.cli import main
+
+main(prog_name="edgebayes")

@@ -1,0 +1,78 @@
+"""What calibration learns: how far to trust each modality, and the levels for decisions."""
+
+import math
+from typing import Literal
+
+from edgebayes.bundle.record import Floats, Record, require, require_floats
+
+Rule = Literal["calibrated", "threshold", "average"]
+
+
+class Familiarity(Record, frozen=True):
+    """A summary, of bounded size, of the features (F,) that a head is known to work on.
+
+    Features are multiplied by `scale` (F,). Their distance is the Mahalanobis distance to the
+    nearest of `centres` (K, F + 1), under a covariance that is round but for `directions`
+    (R, F + 1). `typical` and `spread` are the median and width of its logarithm on unseen clips
+    of known activities.
+    """
+
+    scale: Floats
+    centres: Floats
+    directions: Floats
+    typical: float
+    spread: float
+
+    def __post_init__(self) -> None:
+        require_floats("scale", self.scale, (None,))
+        require_floats("centres", self.centres, (None, len(self.scale) + 1))
+        require_floats("directions", self.directions, (None, len(self.scale) + 1))
+        require(math.isfinite(self.typical) and 0 < self.spread < math.inf, "invalid familiarity")
+
+
+class Trust(Record, frozen=True):
+    """One modality's calibration. The defaults change nothing.
+
+    Its logits are divided by `temperature`. `weight` is its exponent when it is pooled with other
+    modalities, and `caution` multiplies the odds of `uncertainty` when it stands alone. The
+    paper's gate passes it while its `measure`, in nats, is at most `threshold`.
+    """
+
+    temperature: float = 1.0
+    weight: float = 1.0
+    caution: float = 1.0
+    measure: Literal["mutual_information", "entropy"] = "mutual_information"
+    threshold: float | None = None
+    familiarity: Familiarity | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < self.temperature < math.inf, "a temperature must be positive")
+        require(0 < self.caution < math.inf, "caution must be positive")
+        require(0 < self.weight < math.inf, "a pooling weight must be positive")
+
+
+class Levels(Record, frozen=True):
+    """A fusion rule's decision levels, tabulated so that a user can ask for another promise.
+
+    Predictions with an uncertainty of at most `uncertainties[i]` were wrong at most at the rate
+    `error_rates[i]`. Label sets of the probabilities that reach `floors[i]` cover `coverages[i]`.
+    """
+
+    error_rates: Floats
+    uncertainties: Floats
+    coverages: Floats
+    floors: Floats
+
+    def __post_init__(self) -> None:
+        require_floats("error_rates", self.error_rates, (None,))
+        require_floats("uncertainties", self.uncertainties, self.error_rates.shape)
+        require_floats("coverages", self.coverages, (None,))
+        require_floats("floors", self.floors, self.coverages.shape)
+
+
+class Calibration(Record, frozen=True):
+    """The levels of each rule, and the promises that apply unless the user names others."""
+
+    levels: dict[Rule, Levels]
+    error_rate: float
+    coverage: float

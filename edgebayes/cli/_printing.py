@@ -1,0 +1,35 @@
+"""How commands print. Results go to standard output and everything else to standard error."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from edgebayes import Prediction
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value))
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelled out, so it cannot drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def in_words(prediction: Prediction) -> str:
+    """One line: the answer, whether it is certain, and the modalities left out."""
+    left_out = ", ".join(
+        f"{name} {belief.reason}" for name, belief in prediction.modalities.items() if belief.reason
+    )
+    answer = "no evidence"
+    if prediction.label is not None:
+        verdict = "certain" if prediction.certain else "not certain"
+        answer = (
+            f"{prediction.label} {prediction.confidence:.0%}, {verdict} "
+            f"(uncertainty {prediction.uncertainty:.2f})"
+        )
+    return printable(f"{answer}  [{left_out}]" if left_out else answer)

@@ -1,0 +1,127 @@
+"""Every source's one way to features. Training takes it too, so the two cannot drift apart."""
+
+import itertools
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgebayes.bundle import ArrayInput, AudioInput, Graph, Input, Windowing
+from edgebayes.errors import InputError, MediaError
+from edgebayes.features.array import ArrayEncoder
+from edgebayes.features.audio import AudioEncoder
+from edgebayes.features.observation import MISSING, Observation, Track, Window
+from edgebayes.features.video import VideoEncoder
+from edgebayes.features.windows import slide
+from edgebayes.files import StrPath
+from edgebayes.media import Clip, open_clip, timed_frames, timed_sounds
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+_RATES = {"fps", "sample_rate"}
+
+
+class Extractor:
+    """Compiled backbones, by modality, and the windows that they describe.
+
+    `dense` is the choice between a window every hop, as a stream has, and the fewer windows
+    that are enough to judge a clip as a whole.
+    """
+
+    def __init__(
+        self,
+        backbones: Mapping[str, tuple[Input, Graph | None]],
+        windowing: Windowing | None,
+        devices: Mapping[str, str] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.names = tuple(backbones)
+        self.windowing = windowing
+        self.arrays: dict[str, ArrayEncoder] = {}
+        self.media: dict[str, VideoEncoder | AudioEncoder] = {}
+        self._threads = threads
+        for name, (spec, backbone) in backbones.items():
+            place = (devices or {}).get(name, "CPU"), threads
+            if isinstance(spec, ArrayInput):
+                self.arrays[name] = ArrayEncoder(name, spec, backbone, *place)
+                continue
+            assert backbone and windowing  # a bundle checks both
+            if isinstance(spec, AudioInput):
+                self.media[name] = AudioEncoder(spec, backbone, windowing.length, *place)
+            else:
+                self.media[name] = VideoEncoder(spec, backbone, windowing.length, *place)
+
+    def tracks(self) -> dict[str, Track]:
+        """An empty track for each media modality."""
+        return {name: encoder.track() for name, encoder in self.media.items()}
+
+    def from_file(self, path: StrPath, *, dense: bool = False) -> Iterator[Window]:
+        """The windows of a media file, or the one example in a `.npy` or `.npz` file."""
+        if Path(path).suffix.lower() in ARRAY_SUFFIXES:
+            yield from self._from_array_file(path, dense)
+            return
+        if not self.media:
+            raise MediaError(f"Cannot use {path}: this model takes arrays, as .npy or .npz files.")
+        with open_clip(path, self._threads) as clip:
+            yield from self.from_clip(clip, dense=dense)
+
+    def from_clip(self, clip: Clip, *, dense: bool = False) -> Iterator[Window]:
+        feeds: dict[str, Iterable[object]] = {}
+        for kind, items in ((VideoEncoder, clip.frames), (AudioEncoder, clip.sounds)):
+            names = [name for name, encoder in self.media.items() if isinstance(encoder, kind)]
+            # tee holds on to dozens of items, which is dear for frames, so one reader goes without.
+            copies = itertools.tee(items, len(names)) if len(names) > 1 else [items]
+            feeds.update(zip(names, copies, strict=False))
+        return self._windows(feeds, {}, dense)
+
+    def from_arrays(self, inputs: Mapping[str, Any], *, dense: bool = False) -> Iterator[Window]:
+        """The windows of arrays named by modality, beside their `fps` and `sample_rate`."""
+        feeds: dict[str, Iterable[object]] = {}
+        fixed = {}
+        for name, value in self.select(inputs).items():
+            if name in self.arrays:
+                fixed[name] = Observation(self.arrays[name].encode(value))
+            elif isinstance(self.media[name], VideoEncoder):
+                feeds[name] = timed_frames(value, inputs.get("fps"))
+            else:
+                feeds[name] = timed_sounds(value, inputs.get("sample_rate"))
+        return self._windows(feeds, fixed, dense)
+
+    def select(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The inputs that this model takes. As in a file, a spare track is no error."""
+        given = {name: value for name, value in inputs.items() if value is not None}
+        taken = {name: given[name] for name in self.names if name in given}
+        unknown = given.keys() - taken.keys() - _RATES - ({"video", "audio"} if taken else set())
+        if unknown or not taken:
+            wanted = " or ".join(f"{name}=" for name in self.names)
+            got = ", ".join(f"{name}=" for name in sorted(unknown)) or "nothing"
+            raise InputError(f"This model takes a file or {wanted}, got {got}.")
+        return taken
+
+    def _windows(
+        self, feeds: Mapping[str, Iterable[object]], fixed: Mapping[str, Observation], dense: bool
+    ) -> Iterator[Window]:
+        absent = dict.fromkeys(self.names, MISSING)
+        if not feeds or self.windowing is None:
+            yield Window(None, None, {**absent, **fixed})
+            return
+        length, hop = self.windowing.length, self.windowing.hop
+        windowing = Windowing(length, hop if dense else max(hop, length / 2))
+        for window in slide(self.tracks(), feeds, windowing):
+            yield Window(window.start, window.end, {**absent, **window.observations, **fixed})
+
+    def _from_array_file(self, path: StrPath, dense: bool) -> Iterator[Window]:
+        try:
+            stored = np.load(path, allow_pickle=False)
+            if isinstance(stored, np.ndarray):
+                if len(self.names) > 1:
+                    raise InputError(f"save one array for each of {self.names} in an .npz file")
+                inputs = {self.names[0]: stored}
+            else:
+                with stored:
+                    inputs = {name: array[()] for name, array in stored.items()}
+            yield from self.from_arrays(inputs, dense=dense)
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+            raise MediaError(f"Cannot read {path}: {cause}.") from error

@@ -1,0 +1,139 @@
+"""From frames to the features of a window."""
+
+import itertools
+import math
+from collections import deque
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from edgebayes.bundle import Floats, Graph, VideoInput
+from edgebayes.compute import CompiledGraph
+from edgebayes.features import motion
+from edgebayes.features.observation import MISSING, Observation
+from edgebayes.media import Frame, Pixels
+
+_TIMESTAMP_ROUNDING = 1e-3  # seconds; Matroska keeps whole milliseconds
+_BLANK_RANGE = 12  # of 255 levels, once the sensor's noise is averaged away
+_FROZEN_CHANGE = 0.05  # mean levels between frames; an encoder's refinements stay below it
+_FROZEN_SECONDS = 1.0
+
+
+@dataclass(slots=True, eq=False)
+class _Picture:
+    """A sampled frame. What is computed from it is kept for every window that holds it."""
+
+    slot: int
+    pixels: Pixels
+    sketch: Pixels
+    blank: bool
+    changed: bool
+    embedding: Floats | None = None
+    movement: Floats | None = None  # since the picture before it
+
+
+class VideoEncoder:
+    """The compiled backbone of a video modality, shared by all of its tracks."""
+
+    def __init__(
+        self, spec: VideoInput, backbone: Graph, seconds: float, device: str, threads: int | None
+    ) -> None:
+        self.spec = spec
+        self._frames = max(1, round(spec.fps * seconds))
+        self._backbone = CompiledGraph(backbone, device, threads)
+
+    def track(self) -> "VideoTrack":
+        return VideoTrack(self)
+
+    def resize(self, pixels: Pixels) -> Pixels:
+        spec = self.spec
+        height, width = pixels.shape[:2]
+        if spec.fit == "crop":
+            scale = min(height / spec.height, width / spec.width)
+            top, left = int(height - scale * spec.height) // 2, int(width - scale * spec.width) // 2
+            pixels = pixels[top : height - top, left : width - left]
+        size = (spec.width, spec.height)
+        return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
+
+    def encode(self, pictures: list[_Picture]) -> Observation:
+        """Describe up to one window of pictures, one for each slot."""
+        lit = [picture for picture in pictures if not picture.blank]
+        if 2 * len(lit) <= len(pictures):
+            return Observation(fault="blank")
+        if self.spec.expects_motion and self._is_frozen(pictures):
+            return Observation(fault="frozen")
+        if not self.spec.per_frame:
+            clip = np.stack([picture.pixels for picture in pictures])
+            return Observation(self._backbone(np.resize(clip, self._clip_shape)).ravel())
+        embeddings = np.stack([self._embed(picture) for picture in lit])
+        movements = [_movement(*pair) for pair in itertools.pairwise(pictures)]
+        return Observation(motion.pool(embeddings, np.array(movements, np.float32)))
+
+    @property
+    def _clip_shape(self) -> tuple[int, ...]:
+        return (1, self._frames, self.spec.height, self.spec.width, 3)
+
+    def _is_frozen(self, pictures: list[_Picture]) -> bool:
+        first, *rest = pictures
+        long_enough = len(rest) >= max(1, _FROZEN_SECONDS * self.spec.fps - 1)
+        return long_enough and not any(p.changed for p in rest if p is not first)
+
+    def _embed(self, picture: _Picture) -> Floats:
+        if picture.embedding is None:
+            picture.embedding = self._backbone(picture.pixels[None]).ravel()
+        return picture.embedding
+
+
+class VideoTrack:
+    """Cuts time into slots of 1 / fps and keeps the first frame of each.
+
+    A slot in which no frame starts shows the frame before it, as a player would.
+    """
+
+    def __init__(self, encoder: VideoEncoder) -> None:
+        self._encoder = encoder
+        self._pictures: deque[_Picture] = deque()
+        self._unsampled: Frame | None = None
+        self.end = 0.0
+
+    def push(self, item: Frame) -> None:
+        slot = math.floor((item.time + _TIMESTAMP_ROUNDING) * self._encoder.spec.fps)
+        filled = self._pictures[-1].slot if self._pictures else -math.inf
+        if self._unsampled and slot > filled + 1:
+            self._sample(self._unsampled, int(filled) + 1)
+        if slot > filled:
+            self._sample(item, slot)
+        self._unsampled = None if slot > filled else item
+        self.end = item.end
+
+    def observe(self, start: float, end: float) -> Observation:
+        first, last = (
+            math.ceil((time - _TIMESTAMP_ROUNDING) * self._encoder.spec.fps)
+            for time in (start, min(end, self.end))
+        )
+        while len(self._pictures) > 1 and self._pictures[1].slot <= first:
+            self._pictures.popleft()
+        ends = [*(picture.slot for picture in self._pictures), last][1:]
+        shown = [
+            picture
+            for picture, until in zip(self._pictures, ends, strict=False)
+            for _ in range(max(picture.slot, first), min(until, last))
+        ]
+        return self._encoder.encode(shown) if shown else MISSING
+
+    def _sample(self, frame: Frame, slot: int) -> None:
+        pixels = self._encoder.resize(frame.pixels())
+        previous = self._pictures[-1] if self._pictures else None
+        change = cv2.norm(pixels, previous.pixels, cv2.NORM_L1) if previous else math.inf
+        blank = np.ptp(cv2.resize(pixels, (32, 32), interpolation=cv2.INTER_AREA)) < _BLANK_RANGE
+        changed = change > _FROZEN_CHANGE * pixels.size
+        self._pictures.append(_Picture(slot, pixels, motion.sketch(pixels), bool(blank), changed))
+
+
+def _movement(before: _Picture, after: _Picture) -> Floats:
+    if before is after or before.blank or after.blank:
+        return np.zeros(motion.MOTION_FEATURES, np.float32)
+    if after.movement is None:
+        after.movement = motion.movement(before.sketch, after.sketch)
+    return after.movement

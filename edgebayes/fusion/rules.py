@@ -1,0 +1,124 @@
+"""The three fusion rules, for N windows, M modalities and C classes at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgebayes.bundle import Rule, Trust
+
+Numbers = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+# All in units of novelty: spreads above the typical distance to the training features.
+_FAMILIAR_UNTIL = 2.5
+_FAMILIAR_SOFTNESS = 0.5
+_RELIABLE_UNTIL = 2.0
+_RELIABLE_FADE = 3.0
+
+_NEGLIGIBLE = 0.05  # of a modality's full weight
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What each modality believes. Where `present` (N, M) is false the rest is ignored."""
+
+    present: Flags
+    probabilities: Numbers  # (N, M, C)
+    entropy: Numbers  # (N, M)
+    mutual_information: Numbers  # (N, M)
+    novelty: Numbers  # (N, M); -inf where a modality has no measure of it
+
+    @property
+    def familiarity(self) -> Numbers:
+        """From 1 for features like the training set's down to 0, (N, M)."""
+        return 0.5 - 0.5 * np.tanh((self.novelty - _FAMILIAR_UNTIL) / (2 * _FAMILIAR_SOFTNESS))
+
+
+@dataclass(frozen=True)
+class Fused:
+    probabilities: Numbers  # (N, C)
+    entropy: Numbers  # (N,)
+    mutual_information: Numbers  # (N,)
+    uncertainty: Numbers  # (N,)
+    weights: Numbers  # (N, M); 0 for a modality that was left out
+
+
+def fuse(evidence: Evidence, trusts: Sequence[Trust], rule: Rule = "calibrated") -> Fused:
+    """Fuse by `rule`. A window with nothing present gets equal probabilities and uncertainty 1."""
+    if rule == "calibrated":
+        reliability = _reliability(evidence)
+        weights = _pooling_weights(reliability, trusts)
+        probabilities = _pool_logarithms(evidence.probabilities, weights)
+    else:
+        chosen = _pass_gate(evidence, trusts) if rule == "threshold" else evidence.present
+        reliability, weights = chosen.astype(float), _shares(chosen.astype(float))
+        probabilities = np.einsum("nm,nmc->nc", weights, evidence.probabilities)
+        probabilities[~chosen.any(axis=1)] = 1 / probabilities.shape[1]
+
+    trust_in_answer = probabilities.max(axis=1) * _familiarity(evidence, trusts)
+    caution = np.exp((reliability * _alone(reliability)) @ np.log([t.caution for t in trusts]))
+    doubt = caution * (1 - trust_in_answer)
+    entropy = -np.sum(probabilities * np.log(probabilities + _TINY), axis=1).clip(max=0)
+    information = np.sum(_shares(weights) * evidence.mutual_information, axis=1)
+    return Fused(
+        probabilities,
+        entropy,
+        np.minimum(information, entropy),
+        np.clip(doubt / (doubt + trust_in_answer), 0, 1),
+        weights,
+    )
+
+
+def _reliability(evidence: Evidence) -> Numbers:
+    """Each modality's say, from 0 to 1, relative to the most familiar one.
+
+    It fades more slowly than familiarity, because a blurred camera still helps.
+    """
+    excess = np.maximum(evidence.novelty - _RELIABLE_UNTIL, 0) / _RELIABLE_FADE
+    reliability = evidence.present / (1 + excess**2)
+    reliability /= np.maximum(reliability.max(axis=1, keepdims=True), _TINY)
+    return np.where(reliability < _NEGLIGIBLE, 0, reliability)
+
+
+def _alone(reliability: Numbers) -> Numbers:
+    """How far each modality is on its own: 0 beside a reliable one, 1 when the others are gone."""
+    others = ~np.eye(reliability.shape[1], dtype=bool)
+    return np.prod(1 - reliability[:, None, :] * others, axis=2)
+
+
+def _pooling_weights(reliability: Numbers, trusts: Sequence[Trust]) -> Numbers:
+    """A modality has its fitted weight in company, and moves to 1 as it is left alone."""
+    in_company = np.array([trust.weight for trust in trusts])
+    return reliability * (in_company + (1 - in_company) * _alone(reliability))
+
+
+def _pool_logarithms(probabilities: Numbers, weights: Numbers) -> Numbers:
+    scores = np.einsum("nm,nmc->nc", weights, np.log(probabilities + _TINY))
+    pooled = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return pooled / pooled.sum(axis=1, keepdims=True)
+
+
+def _pass_gate(evidence: Evidence, trusts: Sequence[Trust]) -> Flags:
+    """The paper's rule: average the modalities under their thresholds if there are several, or
+    else take the one with the least uncertainty."""
+    by_entropy = np.array([trust.measure == "entropy" for trust in trusts])
+    measure = np.where(by_entropy, evidence.entropy, evidence.mutual_information)
+    thresholds = [np.inf if trust.threshold is None else trust.threshold for trust in trusts]
+    passed = evidence.present & (measure <= thresholds)
+    least = np.where(evidence.present, measure, np.inf).argmin(axis=1)
+    fallback = evidence.present & (np.arange(len(trusts)) == least[:, None])
+    return np.where(passed.sum(axis=1, keepdims=True) > 1, passed, fallback)
+
+
+def _familiarity(evidence: Evidence, trusts: Sequence[Trust]) -> Numbers:
+    """The familiarity of the whole scene (N,), by the working sensors that say most about it."""
+    say = evidence.present * (np.array([trust.weight for trust in trusts]) ** 2 + _TINY**0.5)
+    return np.sum(_shares(say) * evidence.familiarity, axis=1)
+
+
+def _shares(weights: Numbers) -> Numbers:
+    total = weights.sum(axis=1, keepdims=True)
+    return weights / np.where(total > 0, total, 1)

@@ -1,0 +1,180 @@
+"""The model: a bundle made ready on a device."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from edgebayes.bundle import Bundle, Floats, Rule, read_bundle
+from edgebayes.compute import available_devices
+from edgebayes.errors import DeviceError, InputError
+from edgebayes.features import Extractor, Window
+from edgebayes.files import StrPath
+from edgebayes.fusion import decide
+from edgebayes.head import Sampling
+from edgebayes.runtime.description import describe
+from edgebayes.runtime.passes import Expert, hear, stack_evidence, weigh
+from edgebayes.runtime.prediction import Belief, Prediction
+from edgebayes.runtime.verdict import Judge
+
+
+class Model:
+    """Predicts from files, arrays and sensors. Any number of threads may share one.
+
+    `samples` is the number of Monte Carlo passes. With an integer `seed` an input always gets the
+    same answer; with None each call draws fresh noise. `sampling="weights"` draws every weight
+    instead of every unit, which is slower and has the same distribution. `error_rate` (among
+    certain predictions) and `coverage` (of label sets) replace those chosen at calibration.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: str = "CPU",
+        samples: int = 40,
+        seed: int | None = 0,
+        threads: int | None = None,
+        *,
+        sampling: Literal["local", "weights"] = "local",
+        fusion: Rule = "calibrated",
+        error_rate: float | None = None,
+        coverage: float | None = None,
+    ) -> None:
+        settings = Sampling(samples, seed, method=sampling, threads=threads)
+        if device != "CPU" and device not in available_devices():
+            raise DeviceError(f"There is no device {device!r}. Present: {available_devices()}.")
+        self.bundle = bundle
+        self.labels = list(bundle.labels)
+        self.modalities = list(bundle.modalities)
+        self.devices = dict.fromkeys(bundle.modalities, device)
+        self.decisions = decide(bundle.calibration, fusion, error_rate, coverage)
+        self._judge = Judge(bundle, fusion, self.decisions)
+        self.experts = {
+            name: Expert(modality, replace(settings, stream=stream), self.devices[name])
+            for stream, (name, modality) in enumerate(bundle.modalities.items())
+        }
+        backbones = {name: (m.input, m.backbone) for name, m in bundle.modalities.items()}
+        self.extractor = Extractor(backbones, bundle.windowing, self.devices, threads)
+        is_plain = len(self.modalities) == 1 and self.extractor.arrays and not bundle.calibration
+        self._plain = self.modalities[0] if is_plain else None
+
+    def predict(self, source: StrPath | None = None, /, **inputs: Any) -> Prediction:
+        """Judge a whole file, or arrays named by modality.
+
+        `video=` is RGB uint8 (frames, height, width, 3), with `fps=`. `audio=` is (samples,) or
+        (samples, channels), with `sample_rate=`. Any other modality takes one example with no
+        batch axis. A modality that is not given is reported as missing.
+        """
+        name = self._plain
+        if name and source is None and len(inputs) == 1 and inputs.get(name) is not None:
+            return self._predict_plain(name, inputs[name])
+        return self.judge(self._windows(source, inputs), source)
+
+    def predict_batch(
+        self, sources: Iterable[StrPath] | None = None, /, **inputs: Any
+    ) -> list[Prediction]:
+        """`predict` for each of several files, or along the first axis of each input."""
+        if sources is not None:
+            if isinstance(sources, str | os.PathLike):
+                raise InputError("predict_batch takes a list of files. For one, use predict.")
+            return [self.predict(source, **inputs) for source in sources]
+        batches = self.extractor.select(inputs)
+        count = _common_length(batches)
+        if count and batches.keys() <= self.extractor.arrays.keys():
+            return self._predict_arrays(batches, count)
+        return [
+            self.predict(**inputs | {name: batch[index] for name, batch in batches.items()})
+            for index in range(count)
+        ]
+
+    def sample(self, source: StrPath | None = None, /, **inputs: Any) -> dict[str, Floats]:
+        """The probabilities (samples, classes) of each pass, for each modality with evidence."""
+        opinions = hear(self.experts, self._windows(source, inputs)).opinions
+        return {name: it.passes for name, it in opinions.items() if it.passes is not None}
+
+    def stream(self, source: StrPath | None = None, /, **inputs: Any) -> Iterator[Prediction]:
+        """A prediction every hop through a file or arrays, in bounded memory."""
+        for window in self._windows(source, inputs, dense=True):
+            yield self.judge([window], source)
+
+    def inspect(self) -> dict[str, Any]:
+        """What the bundle holds, as plain values, and the devices that it runs on."""
+        return describe(self.bundle) | {"devices": self.devices}
+
+    def judge(self, windows: Iterable[Window], source: StrPath | None = None) -> Prediction:
+        """One prediction from windows of features: the step that every source ends in."""
+        hearing = hear(self.experts, windows)
+        evidence = weigh(hearing, len(self.labels))
+        faults = [opinion.fault for opinion in hearing.opinions.values()]
+        name = None if source is None else os.fspath(source)
+        return self._judge(evidence, faults, name, hearing.start, hearing.end)[0]
+
+    def _windows(
+        self, source: StrPath | None, inputs: dict[str, Any], dense: bool = False
+    ) -> Iterator[Window]:
+        if source is None:
+            return self.extractor.from_arrays(inputs, dense=dense)
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(
+                f"Expected a file name, got {type(source).__name__}. "
+                f"Pass an array by its modality's name, as in {self.modalities[0]}=..."
+            )
+        if inputs:
+            raise InputError(f"Give a file or arrays, not both: got {source} and {list(inputs)}.")
+        return self.extractor.from_file(source, dense=dense)
+
+    def _predict_arrays(self, batches: dict[str, Any], count: int) -> list[Prediction]:
+        features = {
+            name: self.extractor.arrays[name].encode_batch(batches[name]) for name in batches
+        }
+        columns = [
+            (expert.engine.summarise(features[name]), expert.novelty(features[name]))
+            if name in features
+            else None
+            for name, expert in self.experts.items()
+        ]
+        faults = [None if name in features else "missing" for name in self.experts]
+        return self._judge(stack_evidence(columns, count, len(self.labels)), faults)
+
+    def _predict_plain(self, name: str, example: Any) -> Prediction:
+        """One uncalibrated modality has nothing to fuse, and fusing costs more than its head."""
+        features = self.extractor.arrays[name].encode(example)
+        summary = self.experts[name].engine.summarise_one(features)
+        probabilities, best, confidence, entropy, information = summary
+        labels, decisions, uncertainty = self.bundle.labels, self.decisions, 1 - confidence
+        label = labels[best]
+        belief = Belief(True, None, label, confidence, entropy, information, probabilities, 1.0)
+        return Prediction(
+            label,
+            confidence,
+            uncertainty < decisions.certain_below,
+            uncertainty,
+            entropy,
+            information,
+            probabilities,
+            {name: belief},
+            labels,
+            decisions.label_floor,
+        )
+
+
+def load(
+    path: StrPath,
+    device: str = "CPU",
+    samples: int = 40,
+    seed: int | None = 0,
+    threads: int | None = None,
+    **options: Any,
+) -> Model:
+    """Read a bundle, check it and compile it. `Model` explains the arguments."""
+    return Model(read_bundle(path), device, samples, seed, threads, **options)
+
+
+def _common_length(batches: dict[str, Sequence[Any]]) -> int:
+    try:
+        lengths = {name: len(batch) for name, batch in batches.items()}
+    except TypeError as error:
+        raise InputError(f"predict_batch takes a sequence of examples: {error}.") from error
+    if len(set(lengths.values())) > 1:
+        raise InputError(f"The batches must be equally long, got {lengths}.")
+    return max(lengths.values())
