@@ -18,5 +18,6 @@ if(SKBUILD)
   find_package(pybind11 CONFIG REQUIRED)
 endif()
 
+add_subdirectory(csrc/simd)
 add_subdirectory(csrc/head)
 add_subdirectory(csrc/sequence)
