@@ -6,14 +6,17 @@ from fractions import Fraction
 
 import av
 import numpy as np
+import soxr
 from av.container import OutputContainer
 
 from edgebayes.bundle import Floats
 from edgebayes.errors import MediaError
 from edgebayes.files import StrPath, replacing
-from edgebayes.media.timed import Pixels
+from edgebayes.media.timed import Pixels, Sound
 
 _TICKS_PER_SECOND = 1000
+_SOUND_SLIP = 0.02  # seconds that sound may be out of place before it is cut or padded
+_AAC_RATES = {8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000}
 
 
 class ClipWriter:
@@ -31,7 +34,9 @@ class ClipWriter:
             self._video.time_base = Fraction(1, _TICKS_PER_SECOND)
             self._video.codec_context.time_base = self._video.time_base
         if sample_rate:
-            self._audio = container.add_stream("aac", sample_rate, layout="mono")
+            self._sample_rate = sample_rate
+            stored_rate = sample_rate if sample_rate in _AAC_RATES else 48_000
+            self._audio = container.add_stream("aac", stored_rate, layout="mono")
 
     def add_frame(self, time: float, pixels: Pixels) -> None:
         """Add RGB (height, width, 3), shown from `time` seconds."""
@@ -44,10 +49,23 @@ class ClipWriter:
         """Append mono samples in -1..1."""
         planes = np.ascontiguousarray(samples, np.float32)[None]
         frame = av.AudioFrame.from_ndarray(planes, format="fltp", layout="mono")
-        frame.sample_rate = self._audio.sample_rate
+        frame.sample_rate = self._sample_rate
         frame.pts, frame.time_base = self._samples_written, Fraction(1, frame.sample_rate)
         self._samples_written += len(samples)
         self._container.mux(self._audio.encode(frame))
+
+    def place_sound(self, sound: Sound) -> None:
+        """Add sound at its own time: a gap before it becomes silence, and an overlap is cut."""
+        rate, samples = self._sample_rate, sound.samples
+        if sound.sample_rate != rate:
+            samples = soxr.resample(samples, sound.sample_rate, rate)
+        gap = round(sound.time * rate) - self._samples_written
+        if abs(gap) > _SOUND_SLIP * rate:
+            for done in range(0, gap, rate):
+                self.add_sound(np.zeros(min(rate, gap - done), np.float32))
+            samples = samples[max(0, -gap) :]
+        if len(samples):
+            self.add_sound(samples)
 
     def _flush(self) -> None:
         for stream in (*self._container.streams.video, *self._container.streams.audio):
