@@ -1,5 +1,6 @@
 """Every kind of head that a bundle can hold. Each has `features` and `classes`."""
 
+from edgebayes.bundle.graph_head import GraphHead
 from edgebayes.bundle.layers import LayerHead
 
-Head = LayerHead
+Head = LayerHead | GraphHead

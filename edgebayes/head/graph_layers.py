@@ -1,0 +1,131 @@
+"""A chain of layers as OpenVINO operations that stay right in float16."""
+
+import numpy as np
+
+from edgebayes.bundle import Activation, Affine, Dense, Dropout, Floats, LayerHead
+from edgebayes.bundle.graph_head import GraphHead, Noise
+from edgebayes.compute import ov, store_graph
+
+ops = ov.opset13
+
+MAX_PASSES = 256
+
+# Squared inputs reach 16², and a unit's variances add up to 128: their product fits in float16.
+_INPUT_PEAK = 16.0
+_VARIANCE_SUM = 128.0
+_SMALLEST_PEAK = 2.0**-10
+
+
+class NoiseInputs:
+    """Collects the noise inputs of a graph head while its operations are being built."""
+
+    def __init__(self) -> None:
+        self._noise: list[Noise] = []
+        self._parameters: list[ov.Node] = []
+
+    def __len__(self) -> int:
+        return len(self._noise)
+
+    def add(self, noise: Noise, shape: tuple[int, ...] = ()) -> ov.Node:
+        """A new input, as (passes, width) or (passes, *shape)."""
+        parameter = ops.parameter([1, 1, noise.width], np.float32)
+        self._noise.append(noise)
+        self._parameters.append(parameter)
+        return reshape(parameter, -1, *(shape or (noise.width,)))
+
+    def finish(self, features: ov.Node, logits: ov.Node, max_passes: int) -> GraphHead:
+        """The head from the parameter `features` (1, F) to `logits` (passes, classes)."""
+        width, classes = features.shape[-1], logits.shape[-1]
+        model = ov.Model([reshape(logits, 1, -1, classes)], [features, *self._parameters])
+        return GraphHead(width, classes, store_graph(model), tuple(self._noise), max_passes)
+
+
+def as_graph_head(head: LayerHead | GraphHead) -> GraphHead:
+    """The same head as a graph. A chain takes the noise that the native engine would draw."""
+    if isinstance(head, GraphHead):
+        return head
+    inputs = NoiseInputs()
+    x = features = ops.parameter([1, head.features], np.float32)
+    for index, layer in enumerate(head.layers):
+        name = f"layer{index}"
+        match layer:
+            case Dense(weight_std=None, bias_std=None):
+                x = _product(x, layer.weight_mean, layer.bias_mean)
+            case Dense():
+                noise = Noise(name, index, "normal", len(layer.bias_mean))
+                x = sample_dense(x, layer, inputs.add(noise))
+            case Dropout():
+                x = ops.multiply(x, inputs.add(Noise(name, index, "mask", x.shape[1], layer.rate)))
+            case Affine():
+                x = ops.add(ops.multiply(x, layer.scale[None]), layer.shift[None])
+            case Activation():
+                x = _activate(x, layer)
+    return inputs.finish(features, x, MAX_PASSES)
+
+
+def sample_dense(x: ov.Node, layer: Dense, noise: ov.Node) -> ov.Node:
+    """Local reparameterisation, for `x` (1 or passes, inputs) and `noise` (passes, outputs)."""
+    mean = _product(x, layer.weight_mean, layer.bias_mean)
+    if layer.weight_std is None:
+        assert layer.bias_std is not None
+        return ops.add(mean, ops.multiply(noise, layer.bias_std[None]))
+    return ops.add(mean, ops.multiply(noise, _spread(x, layer.weight_std, layer.bias_std)))
+
+
+def reshape(x: ov.Node, *shape: int) -> ov.Node:
+    return ops.reshape(x, np.array(shape, np.int64), special_zero=False)
+
+
+def _spread(x: ov.Node, weight_std: Floats, bias_std: Floats | None) -> ov.Node:
+    """sqrt(x² · weight_std² + bias_std²).
+
+    In float16, x² overflows from 256 and a variance underflows from a deviation of 0.008. So the
+    scales of each input, each unit and each pass are taken out before squaring, and put back after.
+    """
+    std = weight_std.astype(np.float64)
+    if bias_std is not None:  # a bias is the weight of an input that is always 1
+        std = np.column_stack([std, bias_std])
+        ends = np.array([0, 0]), np.array([0, 1])
+        x = ops.pad(x, *ends, "constant", np.float32(1))
+    input_scale = _or_one(std.max(axis=0)) * std.any(axis=0)
+    input_scale /= _or_one(input_scale.max())
+    variance = (std / _or_one(input_scale)) ** 2
+    unit_scale = variance.sum(axis=1) / _VARIANCE_SUM
+    variance /= _or_one(unit_scale)[:, None]
+
+    x = ops.multiply(x, _row(input_scale))
+    peak = ops.reduce_max(ops.absolute(x), np.array([1]), keep_dims=True)
+    peak = ops.maximum(peak, np.float32(_SMALLEST_PEAK))
+    x = ops.divide(x, ops.multiply(peak, np.float32(1 / _INPUT_PEAK)))
+    root = ops.sqrt(ops.matmul(ops.multiply(x, x), variance.astype(np.float32), False, True))
+    return ops.multiply(ops.multiply(root, _row(np.sqrt(unit_scale) / _INPUT_PEAK)), peak)
+
+
+def _or_one(scale: np.ndarray) -> np.ndarray:
+    return np.where(scale > 0, scale, 1.0)
+
+
+def _row(values: np.ndarray) -> Floats:
+    return values.astype(np.float32)[None]
+
+
+def _product(x: ov.Node, weight: Floats, bias: Floats) -> ov.Node:
+    return ops.add(ops.matmul(x, weight, False, True), bias[None])
+
+
+def _activate(x: ov.Node, layer: Activation) -> ov.Node:
+    match layer.function:
+        case "relu":
+            return ops.relu(x)
+        case "leaky_relu":
+            return ops.prelu(x, np.array([layer.slope], np.float32))
+        case "elu":
+            return ops.elu(x, layer.slope)
+        case "gelu":
+            return ops.gelu(x, "erf")
+        case "silu":
+            return ops.swish(x)
+        case "tanh":
+            return ops.tanh(x)
+        case "sigmoid":
+            return ops.sigmoid(x)
