@@ -11,12 +11,20 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from edgebayes_export import nn
+    from edgebayes_export.exporting import Audio, Source, Video, export, export_modalities
     from edgebayes_export.training import train
 
-__all__ = ["nn", "train"]
+__all__ = ["Audio", "Source", "Video", "export", "export_modalities", "nn", "train"]
 
 # torch takes seconds to import, so each name loads on first use.
-_HOMES = {"train": "training"}
+_HOMES = {
+    "Audio": "exporting",
+    "Source": "exporting",
+    "Video": "exporting",
+    "export": "exporting",
+    "export_modalities": "exporting",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
-"""From PyTorch modules to the graphs and heads of a bundle."""
+"""From modules and traced graphs to the backbones and heads of a bundle."""
 
-from edgebayes_export.lowering.chain import lower_head
+from edgebayes_export.lowering.sequential import lower_head
+from edgebayes_export.lowering.split import split
 
-__all__ = ["lower_head"]
+__all__ = ["lower_head", "split"]

@@ -175,9 +175,9 @@ class VariationalConv2d(VariationalLayer):
         """Centre the posterior on trained weights w, with standard deviation relative_std·|w|."""
         if layer.padding_mode != "zeros":
             raise InputError(f"VariationalConv2d pads with zeros, not by {layer.padding_mode!r}.")
-        sizes = (layer.in_channels, layer.out_channels, layer.kernel_size)
-        geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
-        made = cls(*sizes, *geometry, bias=layer.bias is not None, prior_std=prior_std)
+        shared = "in_channels out_channels kernel_size stride padding dilation groups"
+        geometry = {name: getattr(layer, name) for name in shared.split()}
+        made = cls(**geometry, bias=layer.bias is not None, prior_std=prior_std)
         return made._centre_on(layer, relative_std)
 
     def forward(self, x: Tensor) -> Tensor:

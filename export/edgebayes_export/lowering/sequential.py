@@ -1,4 +1,4 @@
-"""A chain of dense layers, as the native engine runs it."""
+"""Heads that `train` builds. They are read off directly, which takes no tracing."""
 
 from torch import Tensor, nn
 
@@ -9,15 +9,15 @@ from edgebayes_export.nn.layers import VariationalLinear
 
 
 def lower_head(module: nn.Module, features: int) -> LayerHead:
-    """Describe a head from (batch, features) to logits, such as `three_layer_head` makes."""
+    """Describe a `Sequential` from (batch, features) to logits, as `three_layer_head` makes."""
     layers: list[Layer] = []
-    for name, layer in module.named_modules():
+    for name, layer in module.named_modules(remove_duplicate=False):
         if isinstance(layer, VariationalLinear):
-            assert layer.bias_mean is not None and layer.bias_std is not None
-            tensors = layer.weight_mean, layer.bias_mean, layer.weight_std, layer.bias_std
-            layers.append(Dense(*map(_floats, tensors)))
+            layers.append(
+                _dense(layer.weight_mean, layer.bias_mean, layer.weight_std, layer.bias_std)
+            )
         elif isinstance(layer, nn.Linear):
-            layers.append(Dense(_floats(layer.weight), _floats(layer.bias)))
+            layers.append(_dense(layer.weight, layer.bias))
         elif isinstance(layer, nn.ReLU):
             layers.append(Activation("relu"))
         elif isinstance(layer, TrainingDropout | nn.Sequential):
@@ -25,8 +25,15 @@ def lower_head(module: nn.Module, features: int) -> LayerHead:
         elif isinstance(layer, nn.Dropout):
             layers.append(Dropout(layer.p))
         else:
-            raise ExportError(f"Layer {name} ({type(layer).__name__}) cannot be part of a head.")
+            raise ExportError(
+                f"Layer {name!r} ({type(layer).__name__}) needs `export` to trace it."
+            )
     return LayerHead(features, tuple(layers))
+
+
+def _dense(weight: Tensor, bias: Tensor | None, *stds: Tensor | None) -> Dense:
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    return Dense(_floats(weight), _floats(bias), *(s if s is None else _floats(s) for s in stds))
 
 
 def _floats(tensor: Tensor) -> Floats:

@@ -1,0 +1,77 @@
+"""The public ways to export."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from edgebayes import __version__
+from edgebayes.bundle import Bundle, Windowing, write_bundle
+from edgebayes.errors import InputError
+from edgebayes.files import StrPath, check_writable
+from edgebayes_export.exporting.modality import build_modality
+from edgebayes_export.exporting.sources import Source
+
+_KEYWORDS = ("fps", "sample_rate")  # `predict` takes these beside the modalities' names
+
+
+def export(
+    module: nn.Module,
+    path: StrPath,
+    example_input: Any,
+    labels: Sequence[str] | None = None,
+    *,
+    dropout: bool | None = None,
+) -> None:
+    """Write `module`, which returns logits, as a bundle with one modality, "input".
+
+    `example_input` has a batch axis of 1; a real one makes the best check. The export is compared
+    with the module, and on a mismatch an `ExportError` is raised and `path` is left as it was.
+    `Source` explains `dropout`.
+    """
+    export_modalities({"input": Source(module, example_input, dropout)}, path, labels)
+
+
+def export_modalities(
+    sources: Mapping[str, Source],
+    path: StrPath,
+    labels: Sequence[str] | None = None,
+    *,
+    window: float | None = None,
+    hop: float | None = None,
+) -> None:
+    """Write a bundle of one module for each modality. All give logits over the same labels.
+
+    Video and audio modules take `window` seconds. A stream is judged every `hop` seconds, by
+    default twice a window.
+    """
+    check_writable(path)
+    write_bundle(build_bundle(sources, labels, window=window, hop=hop), path)
+
+
+def build_bundle(
+    sources: Mapping[str, Source],
+    labels: Sequence[str] | None = None,
+    *,
+    window: float | None = None,
+    hop: float | None = None,
+) -> Bundle:
+    """The checked bundle that `export_modalities` writes."""
+    if not sources or not all(name.isidentifier() and name not in _KEYWORDS for name in sources):
+        raise InputError(
+            f"Modalities need names that are identifiers, other than {' and '.join(_KEYWORDS)}, "
+            f"got {list(sources)}."
+        )
+    if isinstance(labels, str):
+        raise InputError(f"labels must be a list of names, got the one string {labels!r}.")
+    windowing = None if window is None else Windowing(window, window / 2 if hop is None else hop)
+    modalities = {name: build_modality(name, sources[name], windowing) for name in sources}
+    classes = next(iter(modalities.values())).head.classes
+    provenance = {
+        "made_by": f"edgebayes {__version__} export",
+        "torch": str(torch.__version__),
+        "modules": {name: type(source.module).__name__ for name, source in sources.items()},
+    }
+    names = tuple(map(str, range(classes) if labels is None else labels))
+    return Bundle(names, modalities, windowing, provenance=provenance)
