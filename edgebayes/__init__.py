@@ -13,6 +13,8 @@ from edgebayes.errors import (
 )
 
 if TYPE_CHECKING:
+    from edgebayes.events import Event, EventDetector
+    from edgebayes.live import Camera, Feed, Microphone, Replay, Stream
     from edgebayes.runtime import Belief, Model, Prediction, load
 
 __version__ = "0.1.0"
@@ -20,18 +22,27 @@ __version__ = "0.1.0"
 __all__ = [
     "Belief",
     "BundleError",
+    "Camera",
     "DeviceError",
     "EdgeBayesError",
+    "Event",
+    "EventDetector",
     "ExportError",
+    "Feed",
     "InputError",
     "MediaError",
+    "Microphone",
     "Model",
     "Prediction",
+    "Replay",
+    "Stream",
     "load",
 ]
 
 # OpenVINO, OpenCV and PyAV are slow to import, so each name loads on first use.
 _HOMES = {
+    "events": ("Event", "EventDetector"),
+    "live": ("Camera", "Feed", "Microphone", "Replay", "Stream"),
     "runtime": ("Belief", "Model", "Prediction", "load"),
 }
 

@@ -68,8 +68,10 @@ class ClipWriter:
             self.add_sound(samples)
 
     def _flush(self) -> None:
-        for stream in (*self._container.streams.video, *self._container.streams.audio):
-            self._container.mux(stream.encode(None))
+        for video in self._container.streams.video:
+            self._container.mux(video.encode(None))
+        for audio in self._container.streams.audio:
+            self._container.mux(audio.encode(None))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from edgebayes.features import Extractor, Window
 from edgebayes.files import StrPath
 from edgebayes.fusion import decide
 from edgebayes.head import Sampling
+from edgebayes.live import LiveWindows, Source, Stream, names_a_source
 from edgebayes.runtime.description import describe
 from edgebayes.runtime.passes import Expert, hear, stack_evidence, weigh
 from edgebayes.runtime.prediction import Belief, Prediction
@@ -92,10 +93,19 @@ class Model:
         opinions = hear(self.experts, self._windows(source, inputs)).opinions
         return {name: it.passes for name, it in opinions.items() if it.passes is not None}
 
-    def stream(self, source: StrPath | None = None, /, **inputs: Any) -> Iterator[Prediction]:
-        """A prediction every hop through a file or arrays, in bounded memory."""
-        for window in self._windows(source, inputs, dense=True):
-            yield self.judge([window], source)
+    def stream(self, *sources: StrPath | Source | None, **inputs: Any) -> Stream[Prediction]:
+        """A prediction every hop, in bounded memory, from a file, arrays or live sources.
+
+        A `Camera`, `Microphone`, `Feed` or `Replay` goes to the modalities of its kind, unless it
+        is passed by a modality's name. Devices are opened now and released when the stream closes.
+        """
+        if names_a_source((*sources, *inputs.values())):
+            live = LiveWindows(self.extractor, sources, inputs)
+            return Stream(live, lambda window: self.judge([window], live.name))
+        if len(sources) > 1:
+            raise InputError(f"stream takes one file at a time, got {len(sources)} arguments.")
+        file: Any = sources[0] if sources else None
+        return Stream(self._windows(file, inputs, dense=True), lambda it: self.judge([it], file))
 
     def inspect(self) -> dict[str, Any]:
         """What the bundle holds, as plain values, and the devices that it runs on."""

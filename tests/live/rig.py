@@ -1,0 +1,153 @@
+"""Real devices without hardware: a camera on loopback, a sound server and an MQTT broker."""
+
+import contextlib
+import itertools
+import os
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import cv2
+
+MICROPHONE = "vmic"
+SAMPLE_RATE = 48_000
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.01)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def jpeg(pixels):
+    return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+class LoopbackCamera:
+    """Serves Motion JPEG over HTTP. `picture(now)` gives each JPEG, or None to stall."""
+
+    def __init__(self, picture, fps=30):
+        self.picture, self.fps = picture, fps
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}/video"
+        self.viewers = set()
+        self._server = None
+
+    def show(self, pictures):
+        """Loop JPEGs, the first of them now."""
+        began = time.monotonic()
+        self.picture = lambda now: pictures[int((now - began) * self.fps) % len(pictures)]
+
+    def start(self):
+        camera = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.send_response(200)
+                self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+                self.end_headers()
+                camera.viewers.add(self)
+                with contextlib.suppress(OSError):
+                    camera._serve(self.wfile, self.server)
+                camera.viewers.discard(self)
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def kill(self):
+        server, self._server = self._server, None
+        if server:
+            server.shutdown()
+            server.server_close()
+
+    def _serve(self, pipe, server):
+        began = time.monotonic()
+        for index in itertools.count():
+            time.sleep(max(0, began + index / self.fps - time.monotonic()))
+            if self._server is not server:
+                return
+            if data := self.picture(time.monotonic()):
+                head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
+                pipe.write(head % len(data) + data + b"\r\n")
+
+
+class SoundServer:
+    """PulseAudio with one virtual microphone, seen by processes that have its `environment`."""
+
+    def __init__(self):
+        self._folder = tempfile.TemporaryDirectory()  # a socket's path has to be short
+        home = Path(self._folder.name)
+        self._socket = home / "pulse.sock"
+        self.environment = {
+            "XDG_RUNTIME_DIR": str(home),
+            "XDG_CONFIG_HOME": str(home),
+            "PULSE_SERVER": f"unix:{self._socket}",
+        }
+        (home / "alsa").mkdir()
+        (home / "alsa/asoundrc").write_text(
+            f'pcm.{MICROPHONE} {{ type pulse; device vmic.monitor; hint.description "virtual" }}'
+        )
+        self.process = self._player = None
+
+    def start(self):
+        self._socket.unlink(missing_ok=True)
+        sink = f"sink_name=vmic rate={SAMPLE_RATE} channels=1 format=s16le norewinds=1"
+        self.process = self._run(
+            *("pulseaudio", "-n", "--daemonize=no", "--exit-idle-time=-1", "--use-pid-file=no"),
+            *("--disable-shm", "-L", f"module-null-sink {sink}"),
+            *("-L", f"module-native-protocol-unix socket={self._socket} auth-anonymous=1"),
+        )
+        wait_until(self._socket.exists)
+        return self
+
+    def play(self, samples, loop=False):
+        """Play float32 samples into the microphone, in place of whatever was playing."""
+        self.hush()
+        self._player = player = self._run(
+            *("pacat", "-d", "vmic", "--format=float32le", "--channels=1"),
+            *(f"--rate={SAMPLE_RATE}", "--latency-msec=200"),
+            stdin=subprocess.PIPE,
+        )
+
+        def pour():
+            with contextlib.suppress(OSError), player.stdin as pipe:
+                pipe.writelines(itertools.repeat(samples.tobytes(), 10**6 if loop else 1))
+
+        threading.Thread(target=pour, daemon=True).start()
+
+    def hush(self):
+        _end(self._player)
+
+    def kill(self):
+        _end(self.process)
+        self.hush()
+
+    def _run(self, *command, **options):
+        environment = os.environ | self.environment | {"HOME": self._folder.name}
+        return subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL, **options)
+
+
+def _end(process):
+    if process:
+        process.kill()
+        process.wait()
