@@ -46,7 +46,7 @@ inline Vector load(const void* source) {
 }
 
 template <class Vector>
-inline void store(void* target, Vector vector) {
+inline void store(void* target, const Vector& vector) {
   __builtin_memcpy(target, &vector, sizeof vector);
 }
 

@@ -9,7 +9,7 @@ from edgebayes.errors import InputError
 
 MAX_SAMPLES = 10_000
 MAX_THREADS = 1024
-# Samples times the widest stochastic layer: 256 MiB of float32.
+# Samples times the widest layer: 256 MiB of float32.
 MAX_ACTIVATIONS = 2**26
 
 

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from edgebayes.bundle import Floats
+from edgebayes.head import _kernels
 
 
 class Summary(NamedTuple):
@@ -17,16 +16,9 @@ class Summary(NamedTuple):
 
 def softmax(logits: Floats) -> Floats:
     """Probabilities over the last axis."""
-    weights = np.exp(logits - logits.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
+    return _kernels.softmax(logits)
 
 
 def summarise(probabilities: Floats) -> Summary:
     """Summarise passes of shape (N, samples, classes)."""
-    mean = probabilities.mean(1)
-    entropy = _entropy(mean)
-    return Summary(mean, entropy, np.maximum(entropy - _entropy(probabilities).mean(1), 0))
-
-
-def _entropy(probabilities: Floats) -> Floats:
-    return -(probabilities * np.log(np.maximum(probabilities, 1e-30))).sum(-1)
+    return Summary(*_kernels.summarise(probabilities))

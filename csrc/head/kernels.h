@@ -1,0 +1,143 @@
+// What the engine and the per-level kernels exchange: plain data, and a table of functions.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "simd/level.h"
+
+namespace edgebayes::head {
+
+// Inputs are taken in blocks: one 64-bit mask, one scale, and weights that fit the L1 cache.
+constexpr int kBlock = 64;
+// Outputs are computed in tiles of this many vectors, which stay in registers.
+constexpr int kTileVectors = 8;
+constexpr int kPackedTileVectors = 4;
+// Layers up to this width fit one row of padding and get a kernel of their own.
+constexpr int kNarrow = 16;
+
+// Every row and per-unit array is this long, and finite beyond `width`.
+static constexpr int padded(int width) { return width <= kNarrow ? kNarrow : (width + 31) & ~31; }
+static constexpr int blocks_in(int width) { return (width + kBlock - 1) / kBlock; }
+
+// A matrix with one row per Monte Carlo sample. It has room for an even number of rows.
+struct Rows {
+  float* data;
+  size_t stride;
+  int count;
+  int width;
+};
+
+static constexpr float* row_of(const Rows& rows, int index) {
+  return rows.data + index * rows.stride;
+}
+
+// Names the noise of one layer. Rows are numbered from `first_sample`, which is even.
+struct Noise {
+  uint64_t key;
+  int first_sample;
+};
+
+// Matrices are stored tile after tile, and within a tile input after input.
+//
+// Packed weights give one input row's mean and variance from 16 bits a weight. The whole word is
+// the mean, and its low bits also code the variance:
+//   mean[j][i]     = word_scale[j] * (word - word_dither[i])
+//   variance[j][i] = input_factor[i] * (code_floor[j] + code_step[j] * (code - code_dither[i]))
+// The dither makes rounding errors uniform and independent whatever the weights are.
+struct PackedWeights {
+  const int16_t* words;  // the words of inputs 2p and 2p + 1 are neighbours
+  int code_bits;
+  float gain;  // the squared spectral norm of the words
+  const float *word_dither, *code_dither, *input_factor;
+  const float *word_scale, *code_floor, *code_step;
+};
+
+// The Euclidean norms that a block of 16-bit values may have. By the Cauchy-Schwarz inequality,
+// no sum overflows: neither 32 bits of full products, nor 16 bits of their high halves.
+constexpr float kWordNorm = 96000, kPackedInputNorm = 22000, kShortNorm = 32700;
+
+// Weights for products of many rows: weight[j][i] = scale[j] * value / 32768.
+struct ShortWeights {
+  const int16_t* values;  // each 32-bit lane holds outputs one vector of floats apart
+  const float* scale;
+};
+
+struct SampledWeights {
+  ShortWeights mean, variance;
+  const float* mean_power;  // the mean square of each output's weights
+  // How far each output's variances lie from a multiple of `input_factor`.
+  const float* input_factor;
+  const float *residual_rms, *residual_max;
+  bool independent_inputs;  // the noise of one input says nothing about another's
+};
+
+// The errors that a layer may add, as fractions of the noise in the same unit.
+struct Budget {
+  float systematic;  // for errors that all samples share
+  float random;      // for errors that differ from sample to sample
+  float worst_unit;  // how many times its share of squared error one unit may take
+};
+
+struct DenseWeights {
+  int inputs, outputs;
+  const float *mean, *bias_mean;
+  const float *variance, *bias_variance;  // `variance` is null for point weights
+  const float* drawn_std;                 // (outputs, padded inputs), only to draw whole weights
+  bool noisy;
+  bool rectify;                   // applies the ReLU that follows
+  const PackedWeights* packed;    // for one row; null if that always needs float32
+  const SampledWeights* sampled;  // for many rows; likewise
+  Budget budget;
+};
+
+// A worker's temporary memory, sized for the widest layer.
+struct Scratch {
+  float *noise, *variance, *codes, *square_codes;  // matrices, as large as the activations
+  uint64_t* masks;                                 // (samples, blocks)
+  float* sample_scale;                             // (samples)
+  float *centre, *square, *base_mean, *base_variance, *spent;       // (units)
+  int16_t *centre_codes, *factor_codes;                             // (units)
+  float *centre_step, *factor_step, *deviation_step, *square_step;  // (blocks)
+  float *deviation_scale, *square_scale;  // (blocks), the reciprocals of the steps
+};
+
+struct Context {
+  Scratch scratch;
+  int threads;
+  bool allow_reduced;
+  bool used_reduced;
+  bool overflowed;
+};
+
+enum class Function { kRelu, kLeakyRelu, kElu, kGelu, kSilu, kTanh, kSigmoid };
+
+struct Kernels {
+  int lanes;
+  bool has_reduced_precision;
+
+  void (*draw_normal)(Noise, uint32_t first_unit, const Rows& out);
+  void (*draw_uniform)(Noise, uint32_t first_unit, const Rows& out);
+
+  // The mean and standard deviation of a layer's outputs for a single input row.
+  void (*moments)(const DenseWeights&, float* input, float* mean, float* std, Context&);
+  // Draws rows from those moments.
+  void (*expand)(const DenseWeights&, const float* mean, const float* std, Noise, const Rows& out,
+                 Context&);
+  void (*dense)(const DenseWeights&, const Rows& in, Noise, const Rows& out, Context&);
+
+  // These work in place.
+  void (*activate)(Function, float slope, const Rows&);
+  void (*affine)(const float* scale, const float* shift, const Rows&);
+  void (*dropout)(float rate, float gain, Noise, const Rows&);
+  bool (*scale_and_check)(float factor, const Rows&);  // false if a result is not finite
+  void (*softmax)(const Rows&);
+
+  int (*count_positive)(const float* values, int width);
+  // Adds the rows of probabilities to `total`, if given, and returns their summed entropies.
+  float (*sum_entropies)(const Rows&, double* total);
+};
+
+EDGEBAYES_DECLARE_PER_LEVEL(extern const Kernels kKernels)
+
+}  // namespace edgebayes::head

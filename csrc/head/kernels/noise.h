@@ -1,0 +1,109 @@
+// The counter-based generator. A draw depends only on the layer's key, the sample and the unit,
+// so threads and vector widths cannot change it. Samples 2p and 2p + 1 are drawn together.
+#pragma once
+
+#include "head/kernels/common.h"
+#include "head/mix.h"
+
+namespace edgebayes::head::EDGEBAYES_LEVEL {
+
+struct RandomWords {
+  Bits first, second;
+};
+
+// Successive vectors of random words, whose high bits are the best, along one pair of samples.
+class WordStream {
+ public:
+  WordStream(Noise noise, int row, uint32_t first_unit) {
+    const uint64_t key = mix(noise.key, (noise.first_sample + row) / 2);
+    counter_ = lane_indices() * kGolden + (first_unit * kGolden + static_cast<uint32_t>(key));
+    salt_ = splat(static_cast<uint32_t>(key >> 32));
+  }
+
+  RandomWords next() {
+    Bits bits = (counter_ ^ (counter_ >> 16)) * 0x21f0aaadu;
+    bits = (bits ^ (bits >> 15) ^ salt_) * 0x735a2d97u;
+    counter_ += kLanes * kGolden;
+    return {bits, (bits ^ (bits >> 15)) * 0x846ca68bu};
+  }
+
+ private:
+  static constexpr uint32_t kGolden = 0x9e3779b9;
+  Bits counter_, salt_;
+};
+
+inline Floats to_uniform(Bits word) { return to_floats(Ints(word >> 8)) * 0x1p-24f; }
+
+// -2 log(u) for u in (0, 1], to a relative 1e-5. With 31 bits of u, draws reach 6.5.
+inline Floats squared_radius(Bits word) {
+  const auto [mantissa, exponent] = split_binade(to_floats(Ints((word >> 1) | 1)) * 0x1p-31f);
+  const Floats excess = mantissa - 1;
+  return exponent * (-2 * kLog2) + excess * polynomial(excess, -2.0000111f, 0.99982805f,
+                                                       -0.66496485f, 0.5071838f, -0.44338257f,
+                                                       0.2932541f);
+}
+
+// The Box-Muller transform: the word's top bit picks a half plane, and the rest an angle in it.
+inline void store_normal_pair(Floats squared, Bits word, float* even, float* odd) {
+  const Floats radius = Floats(Bits(sqrt(abs(squared))) | (word & 0x80000000u));
+  const Floats turn = to_floats(Ints(word + word)) * 0x1p-31f, square = turn * turn;
+  store(even, radius * polynomial(square, 0.99999329f, -1.2334845f, 0.25258009f, -0.019095614f));
+  store(odd,
+        radius * turn * polynomial(square, 1.570791f, -0.64589284f, 0.079434316f, -0.0043330758f));
+}
+
+// Three short loops rather than one: a single chain of dependent operations this long would
+// leave most of the processor idle.
+inline void draw_normal(Noise noise, uint32_t first_unit, const Rows& rows) {
+  const Rows out = rows;
+  const int width = padded(out.width);
+  const int rows_at_once = width >= 512 ? 2 : 1024 / width & ~1;
+  const auto for_each_pair = [&](int start, int end, auto body) {
+    for (int row = start; row < end; row += 2) {
+      float *even = row_of(out, row), *odd = row_of(out, row + 1);
+      for (int column = 0; column < width; column += kLanes) body(even + column, odd + column);
+    }
+  };
+  for (int start = 0; start < out.count; start += rows_at_once) {
+    const int end = least(start + rows_at_once, out.count);
+    for (int row = start; row < end; row += 2) {
+      WordStream stream(noise, row, first_unit);
+      for_each_pair(row, row + 2, [&](float* even, float* odd) {
+        const auto [first, second] = stream.next();
+        store(even, first);
+        store(odd, second);
+      });
+    }
+    for_each_pair(start, end,
+                  [](float* even, float*) { store(even, squared_radius(load<Bits>(even))); });
+    for_each_pair(start, end, [](float* even, float* odd) {
+      store_normal_pair(load(even), load<Bits>(odd), even, odd);
+    });
+  }
+}
+
+// Replaces each vector of the rows with `function(vector, uniform draws)`.
+template <class Function>
+inline void transform_with_uniform(Noise noise, uint32_t first_unit, Rows rows, Function function) {
+  for (int row = 0; row < rows.count; row += 2) {
+    WordStream stream(noise, row, first_unit);
+    float *even = row_of(rows, row), *odd = row_of(rows, row + 1);
+    for (int column = 0; column < padded(rows.width); column += kLanes) {
+      const auto [first, second] = stream.next();
+      store(even + column, function(load(even + column), to_uniform(first)));
+      store(odd + column, function(load(odd + column), to_uniform(second)));
+    }
+  }
+}
+
+inline void draw_uniform(Noise noise, uint32_t first_unit, const Rows& out) {
+  transform_with_uniform(noise, first_unit, out, [](Floats, Floats draws) { return draws; });
+}
+
+inline void dropout(float rate, float gain, Noise noise, const Rows& rows) {
+  transform_with_uniform(noise, 0, rows, [=](Floats values, Floats draws) {
+    return draws >= rate ? values * gain : Floats{};
+  });
+}
+
+}  // namespace edgebayes::head::EDGEBAYES_LEVEL

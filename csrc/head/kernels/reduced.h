@@ -1,0 +1,210 @@
+// A dense layer on many samples in 16 bits. Each sample is a shared centre plus a deviation. The
+// centre is multiplied once; the deviations' rounding errors are small beside the noise itself.
+#pragma once
+
+#include "head/kernels/base.h"
+#include "head/kernels/outputs.h"
+#include "head/kernels/packed.h"
+
+namespace edgebayes::head::EDGEBAYES_LEVEL {
+
+// Keeps the rounded high half of each 16-bit product. Unlike the wider integer instructions, this
+// takes inputs one at a time, so every zero can be skipped.
+struct ShortArithmetic {
+  using Weight = int16_t;
+  using Sum = uint16_t __attribute__((vector_size(kVectorBytes)));
+  static constexpr int kOutputs = 2 * kLanes;
+  const float* steps;  // per block
+
+  static Sum product(const float* operand, const Weight* weights) {
+    const auto operands = NativeInts(splat(load<uint32_t>(operand)));
+    return Sum(EDGEBAYES_X86(mulhrs_epi16)(operands, load<NativeInts>(weights)));
+  }
+  void finish(Sum sum, int block, float* out) const {
+    const Floats low = to_floats(Ints(Bits(sum) << 16)), high = to_floats(Ints(sum) >> 16);
+    store(out, low * (steps[block] * 0x1p-16f) + (block ? load(out) : Floats{}));
+    store(out + kLanes, high * steps[block] + (block ? load(out + kLanes) : Floats{}));
+  }
+
+  // The nearest integers, in both halves of each lane.
+  static Bits encode(Floats values) {
+    const Bits low_half_twice = (lane_indices() & 3) * 0x04040404u + 0x01000100u;
+    return Bits(EDGEBAYES_X86(shuffle_epi8)(NativeInts(values + kRoundingShift),
+                                            NativeInts(low_half_twice)));
+  }
+};
+
+// How the samples of a layer's input vary.
+struct Survey {
+  float spread;           // the inputs' variances, summed
+  float deviation_error;  // the rounding error of the deviations' product, before its scale
+  float square_error;     // likewise for the squares' product
+  float factored_total;   // the mean squares times the input factors, summed
+  // Of the standard deviations of the squares, times the input factors:
+  float wobble_sum, wobble_norm, wobble_max;
+};
+
+// Also writes the scratch's centre, mean square, and the step of each block.
+inline Survey survey_inputs(const DenseWeights& layer, const Rows in, const Scratch scratch) {
+  const float share = 1.f / in.count;
+  Floats ranges{}, total{}, wobble_sum{}, wobble_norm{}, wobble_max{};
+  float deviation_steps = 0, square_steps = 0;
+  for (int block = 0; block < blocks_in(in.width); ++block) {
+    Floats reaches = splat(kTiny), peaks = splat(kTiny);
+    const int end = least((block + 1) * kBlock, padded(in.width));
+    for (int start = block * kBlock; start < end; start += 2 * kLanes) {
+      Floats low[2], high[2], squares[2] = {}, fourths[2] = {};
+      for (int half = 0; half < 2; ++half)
+        low[half] = high[half] = load(in.data + start + half * kLanes);
+      for (int row = 0; row < in.count; ++row) {
+        for (int half = 0; half < 2; ++half) {
+          const Floats x = load(row_of(in, row) + start + half * kLanes);
+          low[half] = min(low[half], x);
+          high[half] = max(high[half], x);
+          squares[half] += x * x;
+          fourths[half] += squared(x * x);
+        }
+      }
+      for (int half = 0; half < 2; ++half) {
+        const int at = start + half * kLanes;
+        // A unit that is ever zero is centred there, so that its zeros can be skipped.
+        const Ints never_zero = (low[half] > 0) | (high[half] < 0);
+        const Floats centre = never_zero ? (low[half] + high[half]) / 2 : Floats{};
+        const Floats square = squares[half] * share,
+                     factor = load(layer.sampled->input_factor + at);
+        const Floats wobble = factor * sqrt(abs(fourths[half] * share - squared(square)));
+        store(scratch.centre + at, centre);
+        store(scratch.square + at, square);
+        reaches += squared(max(high[half] - centre, centre - low[half]));
+        peaks += squared(squared(max(high[half], -low[half])));
+        ranges += squared(high[half] - low[half]);
+        total += factor * square;
+        wobble_sum += wobble;
+        wobble_norm += squared(wobble);
+        wobble_max = max(wobble_max, wobble);
+      }
+    }
+    const float step = root(sum_of(reaches)) * (1 / kShortNorm);
+    scratch.deviation_step[block] = step;
+    scratch.square_step[block] = root(sum_of(peaks)) * (1 / kShortNorm);
+    deviation_steps += step * step;
+    square_steps += scratch.square_step[block];
+  }
+  // The range of up to 64 Gaussian draws is about 4.5 standard deviations at most. Each product,
+  // and the two operands as a whole, add a rounding error; those of the squares may all agree.
+  return {sum_of(ranges) / 20,       root(deviation_steps * (kBlock + 2) / 12),
+          square_steps * kBlock / 4, sum_of(total),
+          sum_of(wobble_sum),        root(sum_of(wobble_norm)),
+          max_of(wobble_max)};
+}
+
+// How the variance of each sample is found.
+enum class Plan {
+  kRescale,   // the centre's variance, times one number per sample
+  kMultiply,  // a 16-bit product of its own
+  kRefuse,    // 16 bits are too few for this layer and input
+};
+
+// Computes the base, in float32 if need be, and picks the cheapest plan within the budget.
+inline Plan choose_plan(const DenseWeights& layer, const Survey& survey, const Context& context) {
+  const Scratch scratch = context.scratch;
+  const SampledWeights weights = *layer.sampled;
+  // Noise from the inputs also hides errors, but later layers might cancel it, so it counts for
+  // no more than the layer's own.
+  const auto noise = [&](int unit) {
+    const Floats fresh = fresh_variance(layer, scratch, unit);
+    return fresh + min(fresh, load(weights.mean_power + unit) * survey.spread);
+  };
+  if (!layer.packed || !multiply_packed(layer, scratch.centre, scratch.square, context) ||
+      !affordable(layer, scratch, 0.7f, noise)) {
+    multiply_base(layer, scratch.centre, scratch.square, context);
+    __builtin_memset(scratch.spent, 0, padded(layer.outputs) * sizeof(float));
+  }
+
+  const float per_allowed = 1 / layer.budget.random;
+  Spending rescaling, multiplying;
+  for (int unit = 0; unit < layer.outputs; unit += kLanes) {
+    const Floats per_noise = 1 / noise(unit);
+    const Floats per_fresh = 0.25f / fresh_variance(layer, scratch, unit);
+    const Floats deviation = load(weights.mean.scale + unit) * survey.deviation_error * per_allowed;
+    const auto spent_with = [&](Floats variance_error) {
+      variance_error *= per_allowed;
+      return per_noise * (load(scratch.spent + unit) + squared(deviation) +
+                          variance_error * per_fresh * variance_error);
+    };
+    const Floats rms = load(weights.residual_rms + unit), worst = load(weights.residual_max + unit);
+    rescaling.add(spent_with(weights.independent_inputs
+                                 ? max(rms * survey.wobble_norm, worst * survey.wobble_max)
+                                 : worst * survey.wobble_sum));
+    multiplying.add(spent_with(load(weights.variance.scale + unit) * survey.square_error));
+  }
+  if (rescaling.within(layer, 1)) return Plan::kRescale;
+  return multiplying.within(layer, 1) ? Plan::kMultiply : Plan::kRefuse;
+}
+
+template <Plan kPlan>
+bool run_reduced_group(const DenseWeights& layer, const Rows& all_inputs, const Survey& survey,
+                       const Group& group, const Scratch scratch) {
+  const Rows in = group.part_of(all_inputs), variance = group.variance;
+  const Rows codes = group.part_like(all_inputs, scratch.codes);
+  const Rows square_codes = group.part_like(all_inputs, scratch.square_codes);
+  const int blocks = blocks_in(in.width);
+  uint64_t* masks = scratch.masks + group.first * blocks;
+  float* sample_scale = scratch.sample_scale + group.first;
+  const float* input_factor = layer.sampled->input_factor;
+
+  for (int row = 0; row < in.count; ++row) {
+    Floats total{};
+    scan_row(row_of(in, row), in.width, masks + row * blocks, [&](Floats x, int block, int at) {
+      const Floats deviation = (x - load(scratch.centre + at)) * scratch.deviation_scale[block];
+      store(row_of(codes, row) + at, ShortArithmetic::encode(deviation));
+      if constexpr (kPlan == Plan::kRescale) {
+        total += x * x * load(input_factor + at);
+      } else {
+        store(row_of(square_codes, row) + at,
+              ShortArithmetic::encode(x * x * scratch.square_scale[block]));
+      }
+    });
+    if constexpr (kPlan == Plan::kRescale)
+      sample_scale[row] = sum_of(total) / survey.factored_total;
+  }
+
+  const SampledWeights weights = *layer.sampled;
+  multiply(ShortArithmetic{scratch.deviation_step}, {codes, masks}, weights.mean.values, group.out);
+  const auto mean = [=, bias = layer.bias_mean](Floats stored, int at) {
+    return stored * load(weights.mean.scale + at) + load(scratch.base_mean + at) + load(bias + at);
+  };
+  if constexpr (kPlan == Plan::kRescale) {
+    return write_draws(layer, group, mean, [=](int row, int at) {
+      return load(scratch.base_variance + at) * sample_scale[row];
+    });
+  } else {
+    multiply(ShortArithmetic{scratch.square_step}, {square_codes, masks}, weights.variance.values,
+             variance);
+    return write_draws(layer, group, mean, [=](int row, int at) {
+      return load(row_of(variance, row) + at) * load(weights.variance.scale + at);
+    });
+  }
+}
+
+// Returns false, with `out` unwritten, if the errors would exceed the layer's budget.
+inline bool try_reduced(const DenseWeights& layer, const Rows& in, Noise noise, const Rows& out,
+                        Context& context) {
+  const Scratch& scratch = context.scratch;
+  const Survey survey = survey_inputs(layer, in, scratch);
+  if (!in_safe_range(survey.factored_total)) return false;
+  const Plan plan = choose_plan(layer, survey, context);
+  if (plan == Plan::kRefuse) return false;
+
+  for (int block = 0; block < blocks_in(in.width); ++block) {
+    scratch.deviation_scale[block] = 1 / scratch.deviation_step[block];
+    scratch.square_scale[block] = 1 / scratch.square_step[block];
+  }
+  const auto run = plan == Plan::kRescale ? run_reduced_group<Plan::kRescale>
+                                          : run_reduced_group<Plan::kMultiply>;
+  for_each_group(out, noise, 0.25 * layer.inputs * layer.outputs, context,
+                 [&](const Group& group) { return run(layer, in, survey, group, scratch); });
+  return true;
+}
+
+}  // namespace edgebayes::head::EDGEBAYES_LEVEL
