@@ -35,7 +35,8 @@ class Trust(Record, frozen=True):
 
     Its logits are divided by `temperature`. `weight` is its exponent when it is pooled with other
     modalities, and `caution` multiplies the odds of `uncertainty` when it stands alone. The
-    paper's gate passes it while its `measure`, in nats, is at most `threshold`.
+    paper's gate passes it while its `measure`, in nats, is at most `threshold`. `blind_to`
+    holds the indices of labels that it had no examples of, and so cannot speak against.
     """
 
     temperature: float = 1.0
@@ -44,6 +45,7 @@ class Trust(Record, frozen=True):
     measure: Literal["mutual_information", "entropy"] = "mutual_information"
     threshold: float | None = None
     familiarity: Familiarity | None = None
+    blind_to: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         require(0 < self.temperature < math.inf, "a temperature must be positive")

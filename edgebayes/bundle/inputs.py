@@ -20,10 +20,10 @@ class ArrayInput(Record, frozen=True, tag="array"):
 class VideoInput(Record, frozen=True, tag="video"):
     """Frames taken `fps` times a second and resized. Scaling to floats is the backbone's job.
 
-    With `per_frame`, the backbone takes RGB uint8 (1, height, width, 3), and the runtime pools
-    its embeddings over the window. Otherwise it takes the window's frames at once, as
-    (1, frames, height, width, 3). With `expects_motion`, a picture that does not change at all
-    is a frozen camera rather than a still scene.
+    With `per_frame`, the backbone takes RGB uint8 (1, height, width, 3) for one frame in every
+    `stride`, and the runtime pools its embeddings with the movement between all frames. Otherwise
+    it takes the window's frames at once, as (1, frames, height, width, 3). With `expects_motion`,
+    a picture that does not change at all is a frozen camera rather than a still scene.
     """
 
     height: int
@@ -32,10 +32,12 @@ class VideoInput(Record, frozen=True, tag="video"):
     per_frame: bool
     fit: Literal["stretch", "crop"] = "stretch"
     expects_motion: bool = True
+    stride: int = 1
 
     def __post_init__(self) -> None:
         require(0 < self.height <= 4096 and 0 < self.width <= 4096, "frames must be 1 to 4096 px")
         require(0 < self.fps <= 240, f"the frame rate must lie in (0, 240], got {self.fps}")
+        require(self.stride > 0, "the stride must be positive")
 
 
 class AudioInput(Record, frozen=True, tag="audio"):

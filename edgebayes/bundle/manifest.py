@@ -43,6 +43,10 @@ class Bundle(Record, frozen=True):
                 f"the {name} head has {modality.head.classes} outputs "
                 f"for {len(self.labels)} labels",
             )
+            require(
+                all(0 <= index < len(self.labels) for index in modality.trust.blind_to),
+                f"the calibration of {name} refers to a label that does not exist",
+            )
             if isinstance(modality.input, VideoInput | AudioInput):
                 require(self.windowing, f"{name} needs windowing")
                 require(modality.backbone, f"{name} needs a backbone")

@@ -7,17 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from edgebayes.text import printable
+
 if TYPE_CHECKING:
     from edgebayes import Prediction
 
 
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value))
-
-
-def printable(text: str) -> str:
-    """Users' text with its control characters spelled out, so it cannot drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def in_words(prediction: Prediction) -> str:

@@ -4,7 +4,8 @@ from typing import Any
 import click
 
 from edgebayes.cli._options import bundle_argument, json_option
-from edgebayes.cli._printing import print_json, printable
+from edgebayes.cli._printing import print_json
+from edgebayes.text import printable
 
 
 @click.command()

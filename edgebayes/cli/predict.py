@@ -4,7 +4,8 @@ import click
 
 import edgebayes
 from edgebayes.cli._options import bundle_argument, json_option, model_options
-from edgebayes.cli._printing import in_words, print_json, printable
+from edgebayes.cli._printing import in_words, print_json
+from edgebayes.text import printable
 
 
 @click.command()

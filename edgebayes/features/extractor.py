@@ -1,11 +1,14 @@
 """Every source's one way to features. Training takes it too, so the two cannot drift apart."""
 
+import functools
+import hashlib
 import itertools
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from edgebayes.bundle import ArrayInput, AudioInput, Graph, Input, Windowing
@@ -40,9 +43,11 @@ class Extractor:
         self.windowing = windowing
         self.arrays: dict[str, ArrayEncoder] = {}
         self.media: dict[str, VideoEncoder | AudioEncoder] = {}
+        self._backbones = dict(backbones)
+        self._devices = {name: (devices or {}).get(name, "CPU") for name in backbones}
         self._threads = threads
         for name, (spec, backbone) in backbones.items():
-            place = (devices or {}).get(name, "CPU"), threads
+            place = self._devices[name], threads
             if isinstance(spec, ArrayInput):
                 self.arrays[name] = ArrayEncoder(name, spec, backbone, *place)
                 continue
@@ -51,6 +56,24 @@ class Extractor:
                 self.media[name] = AudioEncoder(spec, backbone, windowing.length, *place)
             else:
                 self.media[name] = VideoEncoder(spec, backbone, windowing.length, *place)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of everything that features depend on, this package's own code included."""
+        digest = hashlib.sha256()
+
+        def absorb(value: Any) -> None:
+            for part in (
+                (value.xml, value.weights) if isinstance(value, Graph) else [value.tobytes()]
+            ):
+                digest.update(part)
+
+        settings = (self._backbones, self.windowing, self._devices)
+        digest.update(msgspec.json.encode(settings, enc_hook=absorb))
+        package = Path(__file__).parents[1]
+        for source in sorted([*package.glob("features/*.py"), *package.glob("media/*.py")]):
+            digest.update(source.read_bytes())
+        return digest.hexdigest()[:24]
 
     def tracks(self) -> dict[str, Track]:
         """An empty track for each media modality."""

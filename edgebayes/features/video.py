@@ -56,8 +56,9 @@ class VideoEncoder:
         size = (spec.width, spec.height)
         return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
 
-    def encode(self, pictures: list[_Picture]) -> Observation:
-        """Describe up to one window of pictures, one for each slot."""
+    def encode(self, shown: dict[int, _Picture]) -> Observation:
+        """Describe up to one window, given the picture shown in each of its slots."""
+        pictures = list(shown.values())
         lit = [picture for picture in pictures if not picture.blank]
         if 2 * len(lit) <= len(pictures):
             return Observation(fault="blank")
@@ -66,9 +67,11 @@ class VideoEncoder:
         if not self.spec.per_frame:
             clip = np.stack([picture.pixels for picture in pictures])
             return Observation(self._backbone(np.resize(clip, self._clip_shape)).ravel())
-        embeddings = np.stack([self._embed(picture) for picture in lit])
+        # Slots count from the start of the stream, so overlapping windows pick the same frames.
+        keys = [p for slot, p in shown.items() if slot % self.spec.stride == 0 and not p.blank]
+        embeddings = np.stack([self._embed(picture) for picture in keys or lit[:1]])
         movements = [_movement(*pair) for pair in itertools.pairwise(pictures)]
-        return Observation(motion.pool(embeddings, np.array(movements, np.float32)))
+        return Observation(motion.pool(embeddings, movements))
 
     @property
     def _clip_shape(self) -> tuple[int, ...]:
@@ -115,11 +118,11 @@ class VideoTrack:
         while len(self._pictures) > 1 and self._pictures[1].slot <= first:
             self._pictures.popleft()
         ends = [*(picture.slot for picture in self._pictures), last][1:]
-        shown = [
-            picture
+        shown = {
+            slot: picture
             for picture, until in zip(self._pictures, ends, strict=False)
-            for _ in range(max(picture.slot, first), min(until, last))
-        ]
+            for slot in range(max(picture.slot, first), min(until, last))
+        }
         return self._encoder.encode(shown) if shown else MISSING
 
     def _sample(self, frame: Frame, slot: int) -> None:

@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edgebayes.bundle import Rule, Trust
-
-Numbers = NDArray[np.float64]
-Flags = NDArray[np.bool_]
+from edgebayes.fusion.evidence import Evidence, Flags, Numbers
 
 # All in units of novelty: spreads above the typical distance to the training features.
 _FAMILIAR_UNTIL = 2.5
@@ -19,22 +16,6 @@ _RELIABLE_FADE = 3.0
 
 _NEGLIGIBLE = 0.05  # of a modality's full weight
 _TINY = 1e-12
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What each modality believes. Where `present` (N, M) is false the rest is ignored."""
-
-    present: Flags
-    probabilities: Numbers  # (N, M, C)
-    entropy: Numbers  # (N, M)
-    mutual_information: Numbers  # (N, M)
-    novelty: Numbers  # (N, M); -inf where a modality has no measure of it
-
-    @property
-    def familiarity(self) -> Numbers:
-        """From 1 for features like the training set's down to 0, (N, M)."""
-        return 0.5 - 0.5 * np.tanh((self.novelty - _FAMILIAR_UNTIL) / (2 * _FAMILIAR_SOFTNESS))
 
 
 @dataclass(frozen=True)
@@ -51,14 +32,16 @@ def fuse(evidence: Evidence, trusts: Sequence[Trust], rule: Rule = "calibrated")
     if rule == "calibrated":
         reliability = _reliability(evidence)
         weights = _pooling_weights(reliability, trusts)
-        probabilities = _pool_logarithms(evidence.probabilities, weights)
+        probabilities = _pool_logarithms(
+            _without_blind_spots(evidence, reliability, trusts), weights
+        )
     else:
         chosen = _pass_gate(evidence, trusts) if rule == "threshold" else evidence.present
         reliability, weights = chosen.astype(float), _shares(chosen.astype(float))
         probabilities = np.einsum("nm,nmc->nc", weights, evidence.probabilities)
         probabilities[~chosen.any(axis=1)] = 1 / probabilities.shape[1]
 
-    trust_in_answer = probabilities.max(axis=1) * _familiarity(evidence, trusts)
+    trust_in_answer = probabilities.max(axis=1) * _scene_familiarity(evidence, trusts)
     caution = np.exp((reliability * _alone(reliability)) @ np.log([t.caution for t in trusts]))
     doubt = caution * (1 - trust_in_answer)
     entropy = -np.sum(probabilities * np.log(probabilities + _TINY), axis=1).clip(max=0)
@@ -70,6 +53,11 @@ def fuse(evidence: Evidence, trusts: Sequence[Trust], rule: Rule = "calibrated")
         np.clip(doubt / (doubt + trust_in_answer), 0, 1),
         weights,
     )
+
+
+def familiarity(novelty: Numbers) -> Numbers:
+    """From 1 for features like those of the training set down to 0."""
+    return 0.5 - 0.5 * np.tanh((novelty - _FAMILIAR_UNTIL) / (2 * _FAMILIAR_SOFTNESS))
 
 
 def _reliability(evidence: Evidence) -> Numbers:
@@ -95,6 +83,18 @@ def _pooling_weights(reliability: Numbers, trusts: Sequence[Trust]) -> Numbers:
     return reliability * (in_company + (1 - in_company) * _alone(reliability))
 
 
+def _without_blind_spots(
+    evidence: Evidence, reliability: Numbers, trusts: Sequence[Trust]
+) -> Numbers:
+    """The probabilities, with a modality in company neutral about the labels it never saw."""
+    if not any(trust.blind_to for trust in trusts):
+        return evidence.probabilities
+    classes = evidence.probabilities.shape[2]
+    blind = np.array([np.isin(np.arange(classes), trust.blind_to) for trust in trusts])
+    neutral = blind * (1 - _alone(reliability))[:, :, None] / classes
+    return np.maximum(evidence.probabilities, neutral)
+
+
 def _pool_logarithms(probabilities: Numbers, weights: Numbers) -> Numbers:
     scores = np.einsum("nm,nmc->nc", weights, np.log(probabilities + _TINY))
     pooled = np.exp(scores - scores.max(axis=1, keepdims=True))
@@ -113,10 +113,10 @@ def _pass_gate(evidence: Evidence, trusts: Sequence[Trust]) -> Flags:
     return np.where(passed.sum(axis=1, keepdims=True) > 1, passed, fallback)
 
 
-def _familiarity(evidence: Evidence, trusts: Sequence[Trust]) -> Numbers:
+def _scene_familiarity(evidence: Evidence, trusts: Sequence[Trust]) -> Numbers:
     """The familiarity of the whole scene (N,), by the working sensors that say most about it."""
     say = evidence.present * (np.array([trust.weight for trust in trusts]) ** 2 + _TINY**0.5)
-    return np.sum(_shares(say) * evidence.familiarity, axis=1)
+    return np.sum(_shares(say) * familiarity(evidence.novelty), axis=1)
 
 
 def _shares(weights: Numbers) -> Numbers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,11 +42,22 @@ def open_clip(path: StrPath, threads: int | None = None) -> Iterator[Clip]:
         )
 
 
-def declared_duration(path: StrPath) -> float | None:
-    """The length in seconds that a file claims, where it does, without decoding it."""
+@dataclass(frozen=True)
+class Contents:
+    """What a file says that it holds. `duration` is in seconds."""
+
+    has_video: bool
+    has_sound: bool
+    duration: float | None
+
+
+def probe(path: StrPath) -> Contents:
+    """Read a file's header, without decoding it."""
     with _open(path) as container:
-        _present(path, *(_main_stream(container, kind) for kind in _KINDS))
-        return container.duration / av.time_base if container.duration else None
+        video, audio = (_main_stream(container, kind) for kind in _KINDS)
+        _present(path, video, audio)
+        duration = container.duration / av.time_base if container.duration else None
+        return Contents(video is not None, audio is not None, duration)
 
 
 def _open(path: StrPath) -> InputContainer:

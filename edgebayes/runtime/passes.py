@@ -21,7 +21,7 @@ class Expert:
         self.engine = open_engine(
             modality.head, replace(sampling, temperature=trust.temperature), device
         )
-        self._meter = trust.familiarity and NoveltyMeter(trust.familiarity)
+        self._meter = NoveltyMeter(trust.familiarity) if trust.familiarity else None
 
     def novelty(self, features: Floats) -> Floats:
         """Novelty (N,) of features (N, F); minus infinity where it was never calibrated."""
@@ -78,38 +78,25 @@ class _RunningOpinion:
     def mean(self) -> Opinion:
         if not self._count:
             return Opinion(None, fault=self._faults.most_common(1)[0][0])
-        return Opinion(np.float32(self._passes / self._count), self._novelty / self._count)
+        passes = (self._passes / self._count).astype(np.float32)
+        return Opinion(passes, self._novelty / self._count)
 
 
 def stack_evidence(
     columns: Sequence[tuple[Summary, Floats] | None], rows: int, classes: int
 ) -> Evidence:
     """Evidence from each modality's summary and novelty over the same rows; None where absent."""
-    shape = (rows, len(columns))
-    evidence = Evidence(
-        np.zeros(shape, bool),
-        np.full((*shape, classes), 1 / classes),
-        np.zeros(shape),
-        np.zeros(shape),
-        np.zeros(shape),
-    )
+    evidence = Evidence.absent(rows, len(columns), classes)
     for index, column in enumerate(columns):
         if column is not None:
-            summary, novelty = column
-            evidence.present[:, index] = True
-            evidence.probabilities[:, index] = summary.probabilities
-            evidence.entropy[:, index] = summary.entropy
-            evidence.mutual_information[:, index] = summary.mutual_information
-            evidence.novelty[:, index] = novelty
+            evidence.enter(index, *column)
     return evidence
 
 
 def weigh(hearing: Hearing, classes: int) -> Evidence:
     """A hearing as one row of evidence."""
     columns = [
-        None
-        if opinion.passes is None
-        else (summarise(opinion.passes[None]), np.float32([opinion.novelty]))
-        for opinion in hearing.opinions.values()
+        None if it.passes is None else (summarise(it.passes[None]), np.array([it.novelty], "f"))
+        for it in hearing.opinions.values()
     ]
     return stack_evidence(columns, 1, classes)

@@ -8,6 +8,7 @@ import numpy as np
 from edgebayes.bundle import Bundle, Rule
 from edgebayes.errors import InputError
 from edgebayes.fusion import Decisions, Evidence, fuse
+from edgebayes.fusion.rules import familiarity
 from edgebayes.runtime.prediction import Belief, Prediction
 
 _LEFT_OUT = {"calibrated": "unfamiliar", "threshold": "uncertain"}
@@ -41,7 +42,7 @@ class Judge:
         ]
         probabilities = fused.probabilities.astype(np.float32)
         rows = zip(
-            evidence.present.any(axis=1).tolist(),
+            (fused.weights.sum(axis=1) > 0).tolist(),
             probabilities.argmax(axis=1).tolist(),
             probabilities.max(axis=1).tolist(),
             fused.uncertainty.tolist(),
@@ -84,7 +85,7 @@ class Judge:
             evidence.entropy[:, index].tolist(),
             evidence.mutual_information[:, index].tolist(),
             probabilities,
-            evidence.familiarity[:, index].tolist(),
+            familiarity(evidence.novelty[:, index]).tolist(),
             strict=True,
         )
         return [
@@ -97,7 +98,7 @@ class Judge:
                 information,
                 row,
                 weight,
-                familiarity if measured else None,
+                familiar if measured else None,
             )
-            for weight, best, confidence, entropy, information, row, familiarity in rows
+            for weight, best, confidence, entropy, information, row, familiar in rows
         ]

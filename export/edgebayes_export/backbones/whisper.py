@@ -6,8 +6,6 @@ from transformers import WhisperFeatureExtractor, WhisperModel
 
 from edgebayes_export.backbones.spectrum import PowerSpectrum
 
-SAMPLE_RATE = 16_000
-
 
 class WhisperLogMel(nn.Module):
     """Sound (batch, samples) at 16 kHz to Whisper's input (batch, bands, frames)."""

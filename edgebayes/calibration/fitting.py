@@ -1,0 +1,121 @@
+"""Turns held-out logits into a bundle's calibration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+from msgspec.structs import replace
+
+from edgebayes.bundle import Bundle, Calibration, Floats, Rule, Trust
+from edgebayes.calibration.familiarity import fit_familiarity
+from edgebayes.calibration.levels import best_avu_threshold, fit_levels
+from edgebayes.calibration.scaling import fit_pooling_weights, fit_temperature
+from edgebayes.dataset import Table
+from edgebayes.dataset.table import Indices
+from edgebayes.fusion import Evidence, decide, fuse
+from edgebayes.fusion.decisions import DEFAULT_COVERAGE, DEFAULT_ERROR_RATE
+from edgebayes.fusion.evidence import Numbers
+from edgebayes.head import softmax, summarise
+from edgebayes.progress import Reporter
+
+SAMPLES = 40
+_MAX_LOGITS = 2**26
+_NO_DISAGREEMENT = 1e-5  # nats; rounding in a head that draws no noise
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """A head's `logits` (n, SAMPLES, classes) on `rows` (n,) of a table that it was not fitted to.
+
+    `scale` (F,) weighs its features for familiarity.
+    """
+
+    rows: Indices
+    logits: Floats
+    scale: Floats
+
+
+def rows_to_score(table: Table) -> Indices:
+    """All rows, or an even sample where their logits would not fit comfortably in memory."""
+    count = len(table.labels)
+    wanted = min(count, max(500, _MAX_LOGITS // (SAMPLES * table.classes)))
+    return np.linspace(0, count - 1, wanted, dtype=np.intp)
+
+
+def fit_calibration(
+    bundle: Bundle,
+    table: Table,
+    held_out: Mapping[str, HeldOut],
+    reporter: Reporter,
+    error_rate: float = DEFAULT_ERROR_RATE,
+    coverage: float = DEFAULT_COVERAGE,
+) -> Bundle:
+    """The calibrated bundle, with the held-out accuracies in its provenance.
+
+    A modality that `held_out` lacks keeps the calibration that it has.
+    """
+    rows = np.unique(np.concatenate([scored.rows for scored in held_out.values()]))
+    labels = table.labels[rows]
+    weights = 1 / np.bincount(table.clips[rows])[table.clips[rows]]
+    evidence = Evidence.absent(len(rows), len(bundle.modalities), table.classes)
+    trusts, accuracy = [], {}
+    for index, (name, modality) in enumerate(bundle.modalities.items()):
+        trust = modality.trust
+        if scored := held_out.get(name):
+            own = np.searchsorted(rows, scored.rows)
+            temperature = fit_temperature(scored.logits, labels[own], weights[own])
+            summary = summarise(softmax(scored.logits / np.float32(temperature)))
+            column = table.columns[name]
+            familiarity, novelty = fit_familiarity(table, column, scored.scale)
+            evidence.enter(index, summary, novelty[np.searchsorted(column.rows, scored.rows)], own)
+
+            accurate = summary.probabilities.argmax(axis=1) == labels[own]
+            accuracy[name] = float(np.average(accurate, weights=weights[own]))
+            bayesian = summary.mutual_information.max() > _NO_DISAGREEMENT
+            measured = summary.mutual_information if bayesian else summary.entropy
+            trust = Trust(
+                temperature,
+                measure="mutual_information" if bayesian else "entropy",
+                threshold=best_avu_threshold(measured.astype(float), accurate, weights[own]),
+                familiarity=familiarity,
+                blind_to=trust.blind_to,
+            )
+        trusts.append(trust)
+
+    trusts = fit_pooling_weights(evidence, trusts, labels, weights)
+    trusts = _fit_caution(evidence, trusts, labels, weights, error_rate)
+    fused = {rule: fuse(evidence, trusts, rule) for rule in get_args(Rule)}
+    levels = {rule: fit_levels(fused[rule], labels, weights) for rule in fused}
+    accurate = fused["calibrated"].probabilities.argmax(axis=1) == labels
+    accuracy["fused"] = float(np.average(accurate, weights=weights))
+    modalities = {
+        name: replace(modality, trust=trust)
+        for (name, modality), trust in zip(bundle.modalities.items(), trusts, strict=True)
+    }
+    calibration = Calibration(levels, error_rate, coverage)
+    scores = ", ".join(f"{name} {share:.1%}" for name, share in accuracy.items())
+    reporter.note(f"Accuracy on held-out windows: {scores}.")
+    provenance = bundle.provenance | {"held_out_accuracy": accuracy}
+    return replace(bundle, modalities=modalities, calibration=calibration, provenance=provenance)
+
+
+def _fit_caution(
+    evidence: Evidence, trusts: list[Trust], labels: Indices, weights: Numbers, error_rate: float
+) -> list[Trust]:
+    """Make one level of `uncertainty` keep the promise whichever sensor is left on its own."""
+
+    def odds_of_level(heard: Evidence) -> float:
+        rows = heard.present.any(axis=1)
+        levels = fit_levels(fuse(heard, trusts), labels, weights * rows)
+        calibration = Calibration({"calibrated": levels}, error_rate, DEFAULT_COVERAGE)
+        level = max(decide(calibration, "calibrated").certain_below, 1e-6)
+        return level / (1 - level)
+
+    together = odds_of_level(evidence)
+    return [
+        replace(trust, caution=max(1.0, together / odds_of_level(evidence.only(index))))
+        if evidence.present[:, index].any()
+        else trust
+        for index, trust in enumerate(trusts)
+    ]

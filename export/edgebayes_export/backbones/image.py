@@ -1,0 +1,37 @@
+"""An image network from timm as a per-frame video backbone."""
+
+from typing import Any
+
+import timm
+import torch
+from timm.data.config import resolve_model_data_config
+from torch import Tensor, nn
+
+
+class FrameEmbedding(nn.Module):
+    """RGB uint8 (batch, height, width, 3) to the embeddings that the network's classifier took."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        source = f"hf-hub:{name}" if "/" in name and ":" not in name else name
+        self.network: Any = timm.create_model(source, pretrained=True, num_classes=0)
+        config = resolve_model_data_config(self.network)
+        _, self.height, self.width = config["input_size"]
+        if not self.network.pretrained_cfg.get("fixed_input_size"):
+            self.width += 32  # frames are wider than tall, so this stretches them less
+        for buffer in ("mean", "std"):
+            self.register_buffer(buffer, 255 * torch.tensor(config[buffer]).view(1, 3, 1, 1))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        scaled = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        maps = self.network.forward_features(scaled)
+        whole = self.network.forward_head(maps)
+        if maps.dim() != 4 or maps.shape[1] != self.network.num_features:
+            return whole
+        # Cameras are pointed at what matters, so the middle counts twice.
+        top, left = int(maps.shape[2]) // 4, int(maps.shape[3]) // 3
+        middle = maps[:, :, top : maps.shape[2] - top, left : maps.shape[3] - left]
+        return (whole + self.network.forward_head(middle)) / 2

@@ -1,0 +1,1 @@
+"""A tour of the whole pipeline on synthetic data."""

@@ -1,0 +1,5 @@
+"""Trains heads on frozen, pretrained backbones."""
+
+from edgebayes_export.training.pipeline import train
+
+__all__ = ["train"]

@@ -1,0 +1,112 @@
+"""Fits one head to features: a fixed projection, then the paper's three layers."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edgebayes.bundle import Dense, Floats, LayerHead
+from edgebayes.dataset.table import Indices
+from edgebayes.fusion.evidence import Numbers
+from edgebayes_export.lowering import lower_head
+from edgebayes_export.nn import VariationalLinear, elbo, three_layer_head
+from edgebayes_export.nn.heads import Method
+
+_BATCH = 128
+_EPOCHS = 25
+_STEPS = (150, 3000)
+_LEARNING_RATE = 3e-3
+_MAX_ROWS_FOR_PROJECTION = 6000
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Training `features` (N, F) with their `labels` (N,). `weights` (N,) add up to clips."""
+
+    features: Floats
+    labels: Indices
+    weights: Numbers
+    classes: int
+
+    def __getitem__(self, chosen: Indices) -> "Rows":
+        return Rows(self.features[chosen], self.labels[chosen], self.weights[chosen], self.classes)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A trained head, and the two terms of its loss in nats per clip."""
+
+    module: nn.Module
+    negative_log_likelihood: float
+    kl: float
+
+
+def principal_components(rows: Rows, scale: Floats) -> Dense:
+    """The projection of scaled features onto their main directions, at unit mean variance.
+
+    A few hundred clips span few directions, and a head on those alone trains many times faster.
+    """
+    sample = rows.features[:: math.ceil(len(rows.features) / _MAX_ROWS_FOR_PROJECTION)]
+    mean = rows.features.mean(axis=0)
+    centred = torch.from_numpy((sample - mean) * scale)
+    rank = min(int(np.clip(2 * rows.classes, 128, 512)), *centred.shape)
+    _, sizes, directions = torch.svd_lowrank(centred, rank, niter=2)
+    spread = max(float(sizes.square().mean().sqrt()) / math.sqrt(len(sample)), 1e-6)
+    weight = np.ascontiguousarray(directions.T.numpy() * scale / np.float32(spread))
+    return Dense(weight, -(weight @ mean))
+
+
+def project(projection: Dense, features: Floats) -> Tensor:
+    weight, bias = map(torch.from_numpy, (projection.weight_mean, projection.bias_mean))
+    return nn.functional.linear(torch.from_numpy(features), weight, bias)
+
+
+def fit_head(rows: Rows, projection: Dense, method: Method, kl_weight: float) -> Fit:
+    """Minimise the negative ELBO, which for point weights is the cross-entropy."""
+    inputs, labels = project(projection, rows.features), torch.from_numpy(rows.labels)
+    width = int(np.clip(2 * rows.classes, 128, 512))
+    head = three_layer_head(inputs.shape[1], rows.classes, (width, width // 2), method)
+    for layer in head:
+        if isinstance(layer, VariationalLinear):
+            _scale_prior(layer)
+
+    # The windows of one clip overlap, so the evidence amounts to its clips and no more.
+    clips = max(1, round(rows.weights.sum()))
+    steps = int(np.clip(_EPOCHS * len(labels) / _BATCH, *_STEPS))
+    optimiser = torch.optim.Adam(_parameter_groups(head), _LEARNING_RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    batches = torch.multinomial(torch.from_numpy(rows.weights), steps * _BATCH, replacement=True)
+    for batch in batches.view(steps, _BATCH):
+        optimiser.zero_grad()
+        elbo(head(inputs[batch]), labels[batch], head, clips, kl_weight).loss.backward()
+        optimiser.step()
+        schedule.step()
+    with torch.no_grad():
+        last = batches[-8 * _BATCH :]
+        terms = elbo(head.eval()(inputs[last]), labels[last], head, clips)
+    return Fit(head, float(terms.negative_log_likelihood), float(terms.kl))
+
+
+def lower(projection: Dense, module: nn.Module) -> LayerHead:
+    components, features = projection.weight_mean.shape
+    return LayerHead(features, (projection, *lower_head(module, components).layers))
+
+
+@torch.no_grad()
+def _scale_prior(layer: VariationalLinear) -> None:
+    """Under N(0, 1), a wide layer's prior is all noise, and the KL term pulls the head into it."""
+    layer.prior_std = math.sqrt(2 / layer.in_features)
+    for rho in (layer.weight_rho, layer.bias_rho):
+        if rho is not None:
+            rho.fill_(math.log(math.expm1(0.3 * layer.prior_std)))
+
+
+def _parameter_groups(head: nn.Module) -> list[dict[str, object]]:
+    """Deviations move on a logarithmic scale, so they need larger steps than the means."""
+    named = list(head.named_parameters())
+    return [
+        {"params": [value for name, value in named if not name.endswith("rho")]},
+        {"params": [value for name, value in named if name.endswith("rho")], "lr": 3e-2},
+    ]

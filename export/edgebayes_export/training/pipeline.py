@@ -1,0 +1,125 @@
+"""From labelled clips to a calibrated bundle."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import numpy as np
+import torch
+
+import edgebayes
+from edgebayes.bundle import Bundle, Modality, Trust, write_bundle
+from edgebayes.bundle.inputs import MAX_WINDOW_SECONDS
+from edgebayes.calibration import fit_calibration
+from edgebayes.dataset import Example, Table, list_clips, tabulate, with_evidence
+from edgebayes.errors import InputError
+from edgebayes.files import StrPath, check_writable
+from edgebayes.progress import Reporter
+from edgebayes_export.backbones.pretrained import DEFAULT_AUDIO_BACKBONE, DEFAULT_VIDEO_BACKBONE
+from edgebayes_export.nn.heads import Method
+from edgebayes_export.training.scaling import feature_scale
+from edgebayes_export.training.selection import select_head
+from edgebayes_export.training.sensors import Sensors, observe_with_backbones
+
+_FEWEST_CLIPS = 2
+
+
+def train(
+    clips: StrPath,
+    output: StrPath,
+    *,
+    method: Method = "variational",
+    video_backbone: str | None = DEFAULT_VIDEO_BACKBONE,
+    audio_backbone: str | None = DEFAULT_AUDIO_BACKBONE,
+    window: float | None = None,
+    seed: int = 0,
+    quiet: bool = False,
+) -> Bundle:
+    """Train on `clips`, a folder for each label or a CSV file, and write the bundle to `output`.
+
+    The backbones stay frozen; None leaves that sensor out. `window` is in seconds, by default 3 or
+    as much as most clips fill. The bundle's `provenance` reports what was chosen and measured.
+    """
+    _check_settings(method, window, seed)
+    check_writable(output)
+    reporter = Reporter(quiet)
+    examples = list_clips(clips)
+    labels = tuple(dict.fromkeys(example.label for example in examples))
+    _check_labels(labels, examples)
+
+    sensors = observe_with_backbones(examples, video_backbone, audio_backbone, window, reporter)
+    observed = with_evidence(sensors.observed, reporter)
+    _check_labels(labels, [clip.example for clip in observed])
+    table = tabulate(observed, labels, reporter, seed)
+    reporter.note(f"{len(observed)} clips of {len(labels)} labels, {len(table.labels)} windows.")
+
+    backbones = {"video": video_backbone, "audio": audio_backbone}
+    provenance = {
+        "edgebayes": edgebayes.__version__,
+        "method": method,
+        "seed": seed,
+        "clips": len(observed),
+        "backbones": {name: backbones[name] for name in table.columns},
+    }
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.manual_seed(seed)
+        bundle = _fit_bundle(labels, sensors, table, method, provenance, reporter)
+    write_bundle(bundle, output)
+    return bundle
+
+
+def _fit_bundle(
+    labels: tuple[str, ...],
+    sensors: Sensors,
+    table: Table,
+    method: Method,
+    provenance: dict[str, Any],
+    reporter: Reporter,
+) -> Bundle:
+    modalities, held_out, heads = {}, {}, {}
+    for name, column in table.columns.items():
+        seen = np.unique(table.labels[column.rows])
+        if len(seen) < 2 or len(np.unique(table.folds[column.rows])) < 2:
+            reporter.warn(f"Too few labels or groups have {name} to learn from, so it is left out.")
+            continue
+        spec, backbone = sensors.backbones[name]
+        selected = select_head(name, table, feature_scale(spec, table, column), method, reporter)
+        blind_to = tuple(np.setdiff1d(np.arange(len(labels)), seen).tolist())
+        modalities[name] = Modality(spec, selected.head, backbone, Trust(blind_to=blind_to))
+        held_out[name] = selected.held_out
+        heads[name] = {
+            "kl_weight": selected.kl_weight,
+            "negative_log_likelihood": selected.fit.negative_log_likelihood,
+            "kl": selected.fit.kl,
+        }
+        reporter.note(
+            f"{name}: negative log-likelihood {selected.fit.negative_log_likelihood:.3f} and "
+            f"KL {selected.fit.kl:.3f} nats a clip, at a KL weight of {selected.kl_weight:g}."
+        )
+    for index, label in enumerate(labels):
+        if all(index in modality.trust.blind_to for modality in modalities.values()):
+            raise InputError(f"No sensor has usable clips of both {label!r} and another label.")
+
+    bundle = Bundle(labels, modalities, sensors.windowing, provenance=provenance | {"heads": heads})
+    return fit_calibration(bundle, table, held_out, reporter)
+
+
+def _check_settings(method: str, window: float | None, seed: int) -> None:
+    if method not in get_args(Method):
+        raise InputError(f"method must be one of {get_args(Method)}, got {method!r}.")
+    if window is not None and not 0.25 <= window <= MAX_WINDOW_SECONDS:
+        raise InputError(f"window must be 0.25 to {MAX_WINDOW_SECONDS:g} seconds, got {window}.")
+    if not 0 <= seed < 2**32:
+        raise InputError(f"seed must be from 0 to {2**32 - 1}, got {seed}.")
+
+
+def _check_labels(labels: Sequence[str], usable: Sequence[Example]) -> None:
+    if len(labels) < 2:
+        raise InputError(f"Training needs at least two labels, and there is only {labels[0]!r}.")
+    counts = Counter(example.label for example in usable)
+    for label in labels:
+        if counts[label] < _FEWEST_CLIPS:
+            raise InputError(
+                f"The label {label!r} needs at least {_FEWEST_CLIPS} usable clips, "
+                f"and has {counts[label]}."
+            )

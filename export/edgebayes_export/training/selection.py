@@ -1,0 +1,58 @@
+"""Chooses a head's KL weight out of fold, and keeps the held-out logits for calibration."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgebayes.bundle import Floats, LayerHead
+from edgebayes.calibration import SAMPLES, HeldOut, rows_to_score
+from edgebayes.calibration.scaling import cautious_loss, fit_temperature
+from edgebayes.dataset import Table
+from edgebayes.head import NativeEngine, Sampling, softmax
+from edgebayes.progress import Reporter
+from edgebayes_export.nn.heads import Method
+from edgebayes_export.training.fitting import Fit, Rows, fit_head, lower, principal_components
+
+KL_WEIGHTS = (0.3, 0.03, 0.003)
+
+
+@dataclass(frozen=True)
+class Selected:
+    """The head fitted to all rows at the best `kl_weight`, and what that weight gave held out."""
+
+    head: LayerHead
+    fit: Fit
+    kl_weight: float
+    held_out: HeldOut
+
+
+def select_head(
+    name: str, table: Table, scale: Floats, method: Method, reporter: Reporter
+) -> Selected:
+    """Cross-validate the head of modality `name`, whose features count by `scale` (F,)."""
+    column = table.columns[name]
+    rows = Rows(
+        column.features, table.labels[column.rows], table.weights[column.rows], table.classes
+    )
+    folds = table.folds[column.rows]
+    scored = np.flatnonzero(np.isin(column.rows, rows_to_score(table)))
+    kl_weights = KL_WEIGHTS if method == "variational" else (0.0,)
+    logits = np.empty((len(kl_weights), len(scored), SAMPLES, table.classes), np.float32)
+    for fold in reporter.track(np.unique(folds), f"Folds, {name}", len(np.unique(folds))):
+        training, here = rows[np.flatnonzero(folds != fold)], folds[scored] == fold
+        projection = principal_components(training, scale)
+        for index, kl_weight in enumerate(kl_weights):
+            head = lower(projection, fit_head(training, projection, method, kl_weight).module)
+            engine = NativeEngine(head, Sampling(SAMPLES, stream=int(fold)))
+            logits[index, here] = engine.logits(rows.features[scored[here]])
+
+    best = int(np.argmin([_calibrated_loss(candidate, rows[scored]) for candidate in logits]))
+    projection = principal_components(rows, scale)
+    fit = fit_head(rows, projection, method, kl_weights[best])
+    held_out = HeldOut(column.rows[scored], logits[best].copy(), scale)
+    return Selected(lower(projection, fit.module), fit, kl_weights[best], held_out)
+
+
+def _calibrated_loss(logits: Floats, rows: Rows) -> float:
+    temperature = np.float32(fit_temperature(logits, rows.labels, rows.weights))
+    return cautious_loss(softmax(logits / temperature).mean(axis=1), rows.labels, rows.weights)

@@ -1,0 +1,92 @@
+"""Looks at the clips, to decide which sensors a model gets and how long its window is."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from edgebayes.bundle import Graph, Input, VideoInput, Windowing
+from edgebayes.dataset import Example, Observed, observe_clips
+from edgebayes.errors import InputError, MediaError
+from edgebayes.features import Extractor
+from edgebayes.media import Contents, probe
+from edgebayes.progress import Reporter
+from edgebayes_export.backbones.pretrained import audio_backbone, video_backbone
+
+_LONGEST_WINDOW = 3
+_HOP = 0.5
+_STILL_SHARE = 0.2  # of a label's windows; more than that are still scenes, not a frozen camera
+
+
+@dataclass(frozen=True)
+class Sensors:
+    """Each modality's input and backbone, and the clips as they see them."""
+
+    backbones: dict[str, tuple[Input, Graph | None]]
+    windowing: Windowing
+    observed: list[Observed]
+
+
+def observe_with_backbones(
+    examples: Sequence[Example],
+    video: str | None,
+    audio: str | None,
+    window: float | None,
+    reporter: Reporter,
+) -> Sensors:
+    """Fetch the named backbones for the tracks that the clips have, and compute their features."""
+    contents = _probe_all(examples, reporter)
+    length = _typical_window(list(contents.values())) if window is None else window
+    windowing = Windowing(length, min(_HOP, length))
+    backbones: dict[str, tuple[Input, Graph | None]] = {}
+    if video and any(it.has_video for it in contents.values()):
+        reporter.note(f"Video backbone: {video}")
+        backbones["video"] = video_backbone(video, length)
+    if audio and any(it.has_sound for it in contents.values()):
+        reporter.note(f"Audio backbone: {audio}")
+        backbones["audio"] = audio_backbone(audio, length)
+    if not backbones:
+        raise InputError("None of the clips has a track that the chosen backbones take.")
+
+    observed = observe_clips(Extractor(backbones, windowing), list(contents), reporter)
+    if _shows_still_scenes(observed):
+        reporter.note("Some activities are motionless, so a still picture is no fault.")
+        spec, graph = backbones["video"]
+        assert isinstance(spec, VideoInput)
+        backbones["video"] = replace(spec, expects_motion=False), graph
+        readable = [clip.example for clip in observed]
+        observed = observe_clips(Extractor(backbones, windowing), readable, reporter)
+    return Sensors(backbones, windowing, observed)
+
+
+def _probe_all(examples: Sequence[Example], reporter: Reporter) -> dict[Example, Contents]:
+    contents, errors = {}, []
+    for example in examples:
+        try:
+            contents[example] = probe(example.path)
+        except MediaError as error:
+            errors.append(error)
+    if not contents:
+        raise InputError(f"None of the {len(examples)} clips can be read. {errors[0]}")
+    for unreadable in errors:
+        reporter.warn(f"{unreadable} It is left out.")
+    return contents
+
+
+def _typical_window(contents: Sequence[Contents]) -> float:
+    """Whole seconds that most clips can fill."""
+    durations = [it.duration for it in contents if it.duration] or [_LONGEST_WINDOW]
+    return float(min(max(int(statistics.median(durations) + 0.1), 1), _LONGEST_WINDOW))
+
+
+def _shows_still_scenes(observed: Sequence[Observed]) -> bool:
+    windows: Counter[str] = Counter()
+    frozen: Counter[str] = Counter()
+    for clip in observed:
+        for window in clip.windows:
+            windows[clip.example.label] += 1
+            faults = (observation.fault for observation in window.observations.values())
+            frozen[clip.example.label] += "frozen" in faults
+    return any(frozen[label] > _STILL_SHARE * count for label, count in windows.items())
