@@ -13,6 +13,7 @@ from edgebayes.errors import (
 )
 
 if TYPE_CHECKING:
+    from edgebayes.calibration import calibrate
     from edgebayes.events import Event, EventDetector
     from edgebayes.live import Camera, Feed, Microphone, Replay, Stream
     from edgebayes.runtime import Belief, Model, Prediction, load
@@ -36,11 +37,13 @@ __all__ = [
     "Prediction",
     "Replay",
     "Stream",
+    "calibrate",
     "load",
 ]
 
 # OpenVINO, OpenCV and PyAV are slow to import, so each name loads on first use.
 _HOMES = {
+    "calibration": ("calibrate",),
     "events": ("Event", "EventDetector"),
     "live": ("Camera", "Feed", "Microphone", "Replay", "Stream"),
     "runtime": ("Belief", "Model", "Prediction", "load"),

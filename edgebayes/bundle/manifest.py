@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from edgebayes.bundle.calibration import Calibration, Trust
 from edgebayes.bundle.heads import Head
 from edgebayes.bundle.inputs import AudioInput, Input, VideoInput, Windowing
@@ -25,12 +28,14 @@ class Modality(Record, frozen=True):
 
 
 class Bundle(Record, frozen=True):
-    """`provenance` is free-form JSON on how the model was made; nothing is computed from it."""
+    """`trained_on` holds a 64-bit digest of each training clip, so that calibration and evaluation
+    can tell them from new ones. `provenance` is free-form JSON on how the model was made."""
 
     labels: tuple[str, ...]
     modalities: dict[str, Modality]
     windowing: Windowing | None = None
     calibration: Calibration | None = None
+    trained_on: NDArray[np.uint64] | None = None
     provenance: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies an empty default
 
     def __post_init__(self) -> None:

@@ -1,13 +1,16 @@
 """Fits the summary of known features that novelty is measured against."""
 
 import numpy as np
+from msgspec.structs import replace
 from sklearn.utils.extmath import randomized_svd
 
 from edgebayes.bundle import Familiarity, Floats
 from edgebayes.dataset import Column, Table
 from edgebayes.dataset.table import Indices
+from edgebayes.fusion.evidence import Numbers
 from edgebayes.fusion.familiarity import NoveltyMeter, embed
 
+_CLIPS_WORTH_THE_OLD_LEVEL = 10
 _MAX_DIRECTIONS = 64
 _MAX_ROWS = 4000  # for the covariance; the centres use every row
 _NINETIETH_PERCENTILE = 1.28  # of a standard normal
@@ -34,13 +37,33 @@ def fit_familiarity(
     if not fair.any():
         return None, np.full(len(points), -np.inf, np.float32)
 
-    weights = table.weights[column.rows]
-    typical, high = np.quantile(
-        distances[fair], [0.5, 0.9], weights=weights[fair], method="inverted_cdf"
-    ).tolist()
-    spread = max((high - typical) / _NINETIETH_PERCENTILE, _LEAST_SPREAD)
+    typical, spread = _centre_and_width(distances[fair], table.weights[column.rows][fair])
     known = Familiarity(scale, *_summarise(points, labels), typical, spread)
     return known, (distances - typical) / spread
+
+
+def adjust_familiarity(
+    known: Familiarity, table: Table, column: Column
+) -> tuple[Familiarity | None, Floats]:
+    """`known` with its typical distance moved towards that of new clips, and their novelty (n,).
+
+    The summary itself stays: it has seen every label, and far more clips.
+    """
+    distances, weights = (
+        NoveltyMeter(known).log_distance(column.features),
+        table.weights[column.rows],
+    )
+    share = float(weights.sum() / (weights.sum() + _CLIPS_WORTH_THE_OLD_LEVEL))
+    typical, spread = _centre_and_width(distances, weights)
+    typical = share * typical + (1 - share) * known.typical
+    spread = share * spread + (1 - share) * known.spread
+    return replace(known, typical=typical, spread=spread), (distances - typical) / spread
+
+
+def _centre_and_width(distances: Floats, weights: Numbers) -> tuple[float, float]:
+    """From quantiles, which a few odd clips do not move."""
+    median, high = np.quantile(distances, [0.5, 0.9], weights=weights, method="inverted_cdf")
+    return float(median), max(float(high - median) / _NINETIETH_PERCENTILE, _LEAST_SPREAD)
 
 
 def _summarise(points: Floats, labels: Indices) -> tuple[Floats, Floats]:

@@ -8,10 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from edgebayes.bundle import Bundle, Calibration, Floats, Rule, Trust
-from edgebayes.calibration.familiarity import fit_familiarity
+from edgebayes.calibration.familiarity import adjust_familiarity, fit_familiarity
 from edgebayes.calibration.levels import best_avu_threshold, fit_levels
 from edgebayes.calibration.scaling import fit_pooling_weights, fit_temperature
-from edgebayes.dataset import Table
+from edgebayes.dataset import Column, Table
 from edgebayes.dataset.table import Indices
 from edgebayes.fusion import Evidence, decide, fuse
 from edgebayes.fusion.decisions import DEFAULT_COVERAGE, DEFAULT_ERROR_RATE
@@ -36,11 +36,12 @@ class HeldOut:
     scale: Floats
 
 
-def rows_to_score(table: Table) -> Indices:
-    """All rows, or an even sample where their logits would not fit comfortably in memory."""
+def rows_to_score(table: Table, column: Column) -> Indices:
+    """A column's rows, or those in an even sample where all their logits would crowd memory."""
     count = len(table.labels)
     wanted = min(count, max(500, _MAX_LOGITS // (SAMPLES * table.classes)))
-    return np.linspace(0, count - 1, wanted, dtype=np.intp)
+    sampled = np.intersect1d(column.rows, np.linspace(0, count - 1, wanted, dtype=np.intp))
+    return sampled if len(sampled) else column.rows[:wanted]
 
 
 def fit_calibration(
@@ -67,7 +68,10 @@ def fit_calibration(
             temperature = fit_temperature(scored.logits, labels[own], weights[own])
             summary = summarise(softmax(scored.logits / np.float32(temperature)))
             column = table.columns[name]
-            familiarity, novelty = fit_familiarity(table, column, scored.scale)
+            if trust.familiarity:
+                familiarity, novelty = adjust_familiarity(trust.familiarity, table, column)
+            else:
+                familiarity, novelty = fit_familiarity(table, column, scored.scale)
             evidence.enter(index, summary, novelty[np.searchsorted(column.rows, scored.rows)], own)
 
             accurate = summary.probabilities.argmax(axis=1) == labels[own]

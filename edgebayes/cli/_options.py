@@ -11,6 +11,7 @@ PROBABILITY = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 bundle_argument = click.argument("bundle", metavar="M.ebm")
 json_option = click.option("--json", "as_json", is_flag=True, help="Write one JSON object a line.")
+quiet_option = click.option("--quiet", is_flag=True, help="Print only warnings.")
 output_option = click.option("-o", "--output", required=True, help="The bundle to write.")
 
 

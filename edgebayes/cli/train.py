@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from edgebayes.cli._options import output_option
+from edgebayes.cli._options import output_option, quiet_option
 
 
 @click.command()
@@ -19,7 +19,7 @@ from edgebayes.cli._options import output_option
 @click.option("--audio-backbone", help="A Whisper model, or 'none' to ignore the sound.")
 @click.option("--window", type=float, help="Seconds that a prediction spans.  [default: up to 3]")
 @click.option("--seed", default=0, show_default=True, help="Seed of the folds and the training.")
-@click.option("--quiet", is_flag=True, help="Print only warnings.")
+@quiet_option
 def command(clips: str, output: str, **options: Any) -> None:
     """Train a model on labelled clips.
 

@@ -1,7 +1,7 @@
 """Labelled clips: listing them, computing their features and splitting them."""
 
 from edgebayes.dataset.listing import Example, files_under, list_clips
-from edgebayes.dataset.observing import Observed, observe_clips
+from edgebayes.dataset.observing import Observed, observe_clips, was_trained_on
 from edgebayes.dataset.table import Column, Table, label_indices, tabulate, with_evidence
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "list_clips",
     "observe_clips",
     "tabulate",
+    "was_trained_on",
     "with_evidence",
 ]

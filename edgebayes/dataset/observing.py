@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from edgebayes.bundle import Bundle
 from edgebayes.dataset.listing import Example
 from edgebayes.errors import MediaError
 from edgebayes.features import Extractor, Observation, Window
@@ -26,7 +27,7 @@ class Observed:
     """An example's windows. `digest` identifies its file by content."""
 
     example: Example
-    digest: str
+    digest: int
     windows: list[Window]
 
 
@@ -39,7 +40,7 @@ def observe_clips(
     def observe(example: Example) -> Observed | MediaError:
         try:
             digest = _digest(example.path)
-            entry = folder / digest
+            entry = folder / f"{digest:016x}"
             windows = _recall(entry)
             if windows is None:
                 windows = list(extractor.from_file(example.path, dense=dense))
@@ -61,10 +62,14 @@ def observe_clips(
     return observed
 
 
-def _digest(path: Path) -> str:
+def was_trained_on(bundle: Bundle, clip: Observed) -> bool:
+    return bundle.trained_on is not None and np.uint64(clip.digest) in bundle.trained_on
+
+
+def _digest(path: Path) -> int:
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+            return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
     except OSError as error:
         raise MediaError(f"Cannot read {path}: {error.strerror}.") from error
 

@@ -17,10 +17,11 @@ class FrameEmbedding(nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
         source = f"hf-hub:{name}" if "/" in name and ":" not in name else name
-        self.network: Any = timm.create_model(source, pretrained=True, num_classes=0)
+        network: Any = timm.create_model(source, pretrained=True, num_classes=0)
+        self.network = network
         config = resolve_model_data_config(self.network)
         _, self.height, self.width = config["input_size"]
-        if not self.network.pretrained_cfg.get("fixed_input_size"):
+        if not network.pretrained_cfg.get("fixed_input_size"):
             self.width += 32  # frames are wider than tall, so this stretches them less
         for buffer in ("mean", "std"):
             self.register_buffer(buffer, 255 * torch.tensor(config[buffer]).view(1, 3, 1, 1))

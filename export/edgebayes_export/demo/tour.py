@@ -52,7 +52,7 @@ def run_tour(output: StrPath) -> Tour:
     def within(shot: int, prediction: edgebayes.Prediction) -> bool:
         assert prediction.start is not None and prediction.end is not None
         begins = shot * _SHOT_SECONDS
-        return begins <= prediction.start and prediction.end <= begins + _SHOT_SECONDS
+        return begins < prediction.start and prediction.end <= begins + _SHOT_SECONDS
 
     timeline = {
         story: [prediction for prediction in predictions if within(shot, prediction)]

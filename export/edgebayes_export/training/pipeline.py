@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 import edgebayes
 from edgebayes.bundle import Bundle, Modality, Trust, write_bundle
@@ -64,6 +65,7 @@ def train(
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
         bundle = _fit_bundle(labels, sensors, table, method, provenance, reporter)
+    bundle = replace(bundle, trained_on=np.array([clip.digest for clip in observed], np.uint64))
     write_bundle(bundle, output)
     return bundle
 

@@ -35,7 +35,7 @@ def select_head(
         column.features, table.labels[column.rows], table.weights[column.rows], table.classes
     )
     folds = table.folds[column.rows]
-    scored = np.flatnonzero(np.isin(column.rows, rows_to_score(table)))
+    scored = np.flatnonzero(np.isin(column.rows, rows_to_score(table, column)))
     kl_weights = KL_WEIGHTS if method == "variational" else (0.0,)
     logits = np.empty((len(kl_weights), len(scored), SAMPLES, table.classes), np.float32)
     for fold in reporter.track(np.unique(folds), f"Folds, {name}", len(np.unique(folds))):
