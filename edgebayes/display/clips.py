@@ -11,9 +11,9 @@ from edgebayes.display.overlay import annotate
 from edgebayes.errors import InputError
 from edgebayes.files import StrPath
 from edgebayes.media import Frame, Sound, open_clip, write_clip
+from edgebayes.media.writing import BACKDROP
 from edgebayes.runtime import Prediction
 
-BACKDROP = np.full((360, 640, 3), 18, np.uint8)  # stands in for the picture where there is none
 _BACKDROP_SECONDS = 0.1
 
 

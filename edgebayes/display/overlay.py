@@ -8,6 +8,7 @@ import numpy as np
 from edgebayes.media import Pixels
 from edgebayes.media.arrays import as_pixels
 from edgebayes.runtime import Belief, Prediction
+from edgebayes.text import printable
 
 _Colour = tuple[int, int, int]
 
@@ -59,7 +60,7 @@ class _Panel:
         self, text: str, x: float, y: float, size: float, colour: _Colour, room: float = np.inf
     ) -> None:
         """Write one line from (x, y), cut short where it is wider than `room`."""
-        text = "".join(char if char.isprintable() else "?" for char in text[:80])
+        text = printable(text[:80])
         while len(text) > 3 and self.measure(text, size) > room:
             text = text[:-4] + "..."
         scale, weight = self._type(size)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from edgebayes.errors import InputError
 from edgebayes.media.arrays import check_rate
 from edgebayes.runtime import Prediction
+from edgebayes.text import plain_spelling
 
 BACKGROUND = "background"
 _ROUNDING = 1e-6
@@ -79,7 +80,7 @@ class EventDetector:
             self._active.add(prediction, time)
             self._candidate = None
             return []
-        if label is None or label.casefold() == BACKGROUND:
+        if label is None or plain_spelling(label) == BACKGROUND:
             self._candidate = None
         else:
             if not self._candidate or self._candidate.label != label:

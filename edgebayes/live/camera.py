@@ -94,9 +94,9 @@ class _LatestPicture:
         return self._pixels
 
 
-def list_cameras() -> list[str]:
+def list_cameras(dev: Path = Path("/dev")) -> list[str]:
     """The video devices that Linux knows, each with its name and what keeps it from opening."""
-    return [_describe(path) for path in sorted(Path("/dev").glob("video[0-9]*"))]
+    return [_describe(path) for path in sorted(dev.glob("video[0-9]*"))]
 
 
 def _describe(device: Path) -> str:

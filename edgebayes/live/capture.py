@@ -114,13 +114,12 @@ class Capture:
     def now(self) -> float:
         return time.monotonic() - self.origin
 
-    def listen(self, kind: str, listener: Callable[[Any], None]) -> bool:
+    def listen(self, kind: str, listener: Callable[[Any], None]) -> None:
         """Call `listener` with each item of the first "video" or "audio" inlet, if there is one."""
         for inlet in self.inlets.values():
             if inlet.kind == kind:
                 inlet.listeners.append(listener)
-                return True
-        return False
+                return
 
     def check(self) -> None:
         """Raise, on the caller's thread, whatever ended a source's."""

@@ -35,7 +35,7 @@ class Channel:
         self._track = new_track()
         self._busy = threading.Lock()
         self._waiting: deque[Any] = deque()
-        self._stillness = _Stillness()
+        self._stillness = Stillness()
         self._since = 0.0  # when the track's unbroken run of items began
         self._forgotten = 0.0
         self._latest = -math.inf
@@ -127,7 +127,7 @@ def _converted(frame: Frame) -> Frame:
     return replace(frame, pixels=lambda: pixels)
 
 
-class _Stillness:
+class Stillness:
     """For how long the frames that a track took have been identical. A working sensor has noise.
 
     It outlives the track, so a frozen camera gains no fresh credit by being reopened.

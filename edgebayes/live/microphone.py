@@ -12,6 +12,7 @@ import numpy as np
 
 from edgebayes.errors import DeviceError, InputError
 from edgebayes.live import portaudio
+from edgebayes.live.addresses import without_secrets
 from edgebayes.live.capture import Link
 from edgebayes.live.clock import SampleClock
 from edgebayes.live.sensor import Sensor
@@ -29,7 +30,7 @@ class Microphone(Sensor):
         elif source is not None and not isinstance(source, str):
             raise InputError(f"Expected a microphone's index or name, got {source!r}.")
         self._device = source
-        self.name = "default" if source is None else str(source)
+        self.name = "default" if source is None else without_secrets(str(source))
 
     @contextmanager
     def connect(self, link: Link) -> Iterator[Iterator[Sound | None]]:

@@ -21,6 +21,8 @@ class Replay(Source):
     def __init__(self, path: StrPath) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"Expected a file name, got {type(path).__name__}.")
+        if "://" in str(path):
+            raise InputError("Only a file can be replayed. Open a URL as a camera.")
         self.name = os.fspath(path)
 
     def run(self, link: Link) -> None:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from edgebayes.errors import DeviceError
-from edgebayes.live.capture import Link, Source
+from edgebayes.live.capture import Capture, Inlet, Link, Source
 
 _RETRY_SECONDS = (0.1, 1.0)  # first and longest pause; a longer one would delay the return
 _SUSPECT_SECONDS = (4.0, 60.0)  # frozen or silent may be the truth, so reconnect ever more rarely
@@ -26,6 +26,10 @@ class Sensor(Source):
     def remedy(self) -> str:
         """What to try when the device does not open at the start."""
         return ""
+
+    def check(self) -> None:
+        """Open the device and release it again, or raise `DeviceError`."""
+        Capture({kind: Inlet(kind, self) for kind in self.kinds or ()}).open().close()
 
     def run(self, link: Link) -> None:
         pause, patience = _RETRY_SECONDS[0], _SUSPECT_SECONDS[0]
@@ -67,7 +71,7 @@ class Sensor(Source):
 
     def _report(self, link: Link, *, connected: bool) -> None:
         if any(inlet.connected != connected for inlet in link.inlets.values()):
-            _log.info("%r %s", self, "is back" if connected else "is lost; reopening it")
+            _log.info("%r %s", self, "is back." if connected else "is lost; reopening it.")
         for inlet in link.inlets.values():
             inlet.connected = connected
             inlet.counters.reopened += connected and link.opened.done()

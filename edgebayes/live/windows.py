@@ -21,15 +21,21 @@ def names_a_source(values: Iterable[object]) -> bool:
     return any(isinstance(value, Source) for value in values)
 
 
+def modality_kinds(extractor: Extractor) -> dict[str, str]:
+    """The kind of item that each modality takes from a live source."""
+    if not extractor.media:
+        raise InputError("This model takes single arrays, so it cannot follow a live source.")
+    return {name: _KINDS[type(encoder)] for name, encoder in extractor.media.items()}
+
+
 class LiveWindows:
     """Opens sources and gives a window every hop: always the newest, never a backlog."""
 
     def __init__(
         self, extractor: Extractor, sources: Iterable[Any], named: Mapping[str, Any]
     ) -> None:
-        if extractor.windowing is None or not extractor.media:
-            raise InputError("This model takes single arrays, so it cannot follow a live source.")
-        kinds = {name: _KINDS[type(encoder)] for name, encoder in extractor.media.items()}
+        kinds = modality_kinds(extractor)
+        assert extractor.windowing  # every model with tracks has one
         inlets = {
             name: Inlet(kinds[name], source) for name, source in _assign(kinds, sources, named)
         }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -11,9 +12,14 @@ from av.container import OutputContainer
 
 from edgebayes.bundle import Floats
 from edgebayes.errors import MediaError
-from edgebayes.files import StrPath, replacing
+from edgebayes.files import StrPath, check_writable, replacing
 from edgebayes.media.timed import Pixels, Sound
 
+BACKDROP = np.full((360, 640, 3), 18, np.uint8)  # stands in for the picture where there is none
+
+_SUFFIXES = (".mp4", ".mkv", ".mov", ".m4a", ".ts")
+_COMPACT = {"preset": "veryfast", "bf": "0"}
+_REAL_TIME = {"preset": "ultrafast", "tune": "zerolatency", "crf": "23", "g": "120"}
 _TICKS_PER_SECOND = 1000
 _SOUND_SLIP = 0.02  # seconds that sound may be out of place before it is cut or padded
 _AAC_RATES = {8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000}
@@ -23,13 +29,18 @@ class ClipWriter:
     """Takes frames at their own times, and sound without gaps from time zero."""
 
     def __init__(
-        self, container: OutputContainer, size: tuple[int, int] | None, sample_rate: int | None
+        self,
+        container: OutputContainer,
+        size: tuple[int, int] | None,
+        sample_rate: int | None,
+        real_time: bool,
     ) -> None:
         self._container = container
         self._last_tick = -1
         self._samples_written = 0
         if size:
-            self._video = container.add_stream("libx264", 30, {"preset": "veryfast", "bf": "0"})
+            self._video = container.add_stream("libx264", 30, _REAL_TIME if real_time else _COMPACT)
+            self._video.thread_count = 1 if real_time else 0
             self._video.width, self._video.height = (length + length % 2 for length in size)
             self._video.time_base = Fraction(1, _TICKS_PER_SECOND)
             self._video.codec_context.time_base = self._video.time_base
@@ -74,14 +85,28 @@ class ClipWriter:
             self._container.mux(audio.encode(None))
 
 
+def check_destination(path: StrPath) -> None:
+    """Refuse now a name that a recording could not be saved under later."""
+    check_writable(path)
+    if Path(path).suffix.lower() not in _SUFFIXES:
+        raise MediaError(f"Cannot write {path}: its name must end in {', '.join(_SUFFIXES)}.")
+
+
 @contextmanager
 def write_clip(
-    path: StrPath, *, size: tuple[int, int] | None = None, sample_rate: int | None = None
+    path: StrPath,
+    *,
+    size: tuple[int, int] | None = None,
+    sample_rate: int | None = None,
+    real_time: bool = False,
 ) -> Iterator[ClipWriter]:
-    """Write H.264 of `size` (width, height), AAC at `sample_rate`, or both."""
+    """Write H.264 of `size` (width, height), AAC at `sample_rate`, or both.
+
+    `real_time` makes a larger file with a fraction of the work and the memory.
+    """
     try:
         with replacing(path) as partial, av.open(f"file:{partial}", "w") as container:
-            writer = ClipWriter(container, size, sample_rate)
+            writer = ClipWriter(container, size, sample_rate, real_time)
             yield writer
             writer._flush()
     except av.FFmpegError as error:

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
+import numpy as np
 
 MICROPHONE = "vmic"
 SAMPLE_RATE = 48_000
@@ -47,6 +48,7 @@ class LoopbackCamera:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/video"
         self.viewers = set()
+        self.sent = 0
         self._server = None
 
     def show(self, pictures):
@@ -88,6 +90,7 @@ class LoopbackCamera:
                 return
             if data := self.picture(time.monotonic()):
                 head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
+                self.sent += 1
                 pipe.write(head % len(data) + data + b"\r\n")
 
 
@@ -122,18 +125,23 @@ class SoundServer:
 
     def play(self, samples, loop=False):
         """Play float32 samples into the microphone, in place of whatever was playing."""
-        self.hush()
-        self._player = player = self._run(
-            *("pacat", "-d", "vmic", "--format=float32le", "--channels=1"),
-            *(f"--rate={SAMPLE_RATE}", "--latency-msec=200"),
-            stdin=subprocess.PIPE,
-        )
+        player = self.open_player(200)
 
         def pour():
             with contextlib.suppress(OSError), player.stdin as pipe:
                 pipe.writelines(itertools.repeat(samples.tobytes(), 10**6 if loop else 1))
 
         threading.Thread(target=pour, daemon=True).start()
+
+    def open_player(self, latency_milliseconds):
+        self.hush()
+        self._player = self._run(
+            *("pacat", "-d", "vmic", "--format=float32le", "--channels=1"),
+            *(f"--rate={SAMPLE_RATE}", f"--latency-msec={latency_milliseconds}"),
+            stdin=subprocess.PIPE,
+            bufsize=0,
+        )
+        return self._player
 
     def hush(self):
         _end(self._player)
@@ -145,6 +153,39 @@ class SoundServer:
     def _run(self, *command, **options):
         environment = os.environ | self.environment | {"HOME": self._folder.name}
         return subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL, **options)
+
+
+def clapperboard(capture, camera, sound, claps):
+    """Flash and click together. Returns the seconds by which each click was timed later."""
+    dark, bright = (jpeg(np.full((120, 160, 3), level, np.uint8)) for level in (0, 255))
+    click = np.resize(np.float32([0.5] * 24 + [-0.5] * 24), SAMPLE_RATE // 10).tobytes()
+    flashes, clicks, wanted = [], [], threading.Event()
+
+    def picture(now):
+        if not wanted.is_set():
+            return dark
+        wanted.clear()
+        player.stdin.write(click)
+        return bright
+
+    def hear(block):
+        if (loud := np.flatnonzero(abs(block.samples) > 0.25)).size:
+            clicks.append(block.time + loud[0] / block.sample_rate)
+
+    player, camera.picture = sound.open_player(5), picture
+    capture.listen("video", lambda it: it.pixels().min() > 200 and flashes.append(it.time))
+    capture.listen("audio", hear)
+    time.sleep(1)
+    offsets = []
+    for _ in range(claps):
+        flashes.clear()
+        clicks.clear()
+        wanted.set()
+        wait_until(lambda: flashes and clicks)
+        offsets.append(clicks[0] - flashes[0])
+        time.sleep(0.4)
+    player.stdin.close()
+    return offsets
 
 
 def _end(process):
