@@ -3,24 +3,29 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from edgebayes.bundle import Bundle, Floats, Rule, read_bundle
-from edgebayes.compute import available_devices
-from edgebayes.errors import DeviceError, InputError
+from edgebayes.errors import InputError
 from edgebayes.features import Extractor, Window
 from edgebayes.files import StrPath
 from edgebayes.fusion import decide
 from edgebayes.head import Sampling
 from edgebayes.live import LiveWindows, Source, Stream, names_a_source
+from edgebayes.runtime.backbone import check_without_backbone, open_backbone
 from edgebayes.runtime.description import describe
 from edgebayes.runtime.passes import Expert, hear, stack_evidence, weigh
+from edgebayes.runtime.placement import DeviceChoice, Placement
 from edgebayes.runtime.prediction import Belief, Prediction
 from edgebayes.runtime.verdict import Judge
 
 
 class Model:
     """Predicts from files, arrays and sensors. Any number of threads may share one.
+
+    `device` is CPU, GPU, NPU or AUTO, for all of the model or part by part, as in
+    "video=NPU,head=CPU". `devices` then holds the device of each modality's backbone and head.
 
     `samples` is the number of Monte Carlo passes. With an integer `seed` an input always gets the
     same answer; with None each call draws fresh noise. `sampling="weights"` draws every weight
@@ -31,7 +36,7 @@ class Model:
     def __init__(
         self,
         bundle: Bundle,
-        device: str = "CPU",
+        device: DeviceChoice = "CPU",
         samples: int = 40,
         seed: int | None = 0,
         threads: int | None = None,
@@ -42,20 +47,27 @@ class Model:
         coverage: float | None = None,
     ) -> None:
         settings = Sampling(samples, seed, method=sampling, threads=threads)
-        if device != "CPU" and device not in available_devices():
-            raise DeviceError(f"There is no device {device!r}. Present: {available_devices()}.")
+        placement = Placement(device, bundle.modalities)
         self.bundle = bundle
         self.labels = list(bundle.labels)
         self.modalities = list(bundle.modalities)
-        self.devices = dict.fromkeys(bundle.modalities, device)
+        self.devices = placement.devices
         self.decisions = decide(bundle.calibration, fusion, error_rate, coverage)
         self._judge = Judge(bundle, fusion, self.decisions)
-        self.experts = {
-            name: Expert(modality, replace(settings, stream=stream), self.devices[name])
-            for stream, (name, modality) in enumerate(bundle.modalities.items())
-        }
+        self.experts: dict[str, Expert] = {}
+        compiled = {}  # while these are alive, the extractor shares them
+        for stream, (name, modality) in enumerate(bundle.modalities.items()):
+            if modality.backbone:
+                backbone = partial(open_backbone, name, modality, bundle.windowing, threads)
+                compiled[name] = placement.open(name, "backbone", backbone)
+            else:
+                check_without_backbone(name, modality)
+            expert = partial(Expert, modality, replace(settings, stream=stream))
+            self.experts[name] = placement.open(name, "head", expert)
+        placement.announce()
         backbones = {name: (m.input, m.backbone) for name, m in bundle.modalities.items()}
-        self.extractor = Extractor(backbones, bundle.windowing, self.devices, threads)
+        devices = {name: backbone.device for name, backbone in compiled.items()}
+        self.extractor = Extractor(backbones, bundle.windowing, devices, threads)
         is_plain = len(self.modalities) == 1 and self.extractor.arrays and not bundle.calibration
         self._plain = self.modalities[0] if is_plain else None
 
@@ -170,7 +182,7 @@ class Model:
 
 def load(
     path: StrPath,
-    device: str = "CPU",
+    device: DeviceChoice = "CPU",
     samples: int = 40,
     seed: int | None = 0,
     threads: int | None = None,
