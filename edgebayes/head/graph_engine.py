@@ -2,11 +2,11 @@
 
 import math
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from edgebayes.bundle import Floats, Head
+from edgebayes.bundle import Floats, Graph, Head
 from edgebayes.bundle.graph_head import MAX_NOISE_PER_PASS, GraphHead
 from edgebayes.bundle.record import require
 from edgebayes.compute import CompiledGraph, ov, read_graph, store_graph
@@ -17,7 +17,7 @@ from edgebayes.head.sampling import Sampling
 from edgebayes.head.uncertainty import Summary, softmax, summarise
 
 _NOISE_AT_ONCE = MAX_NOISE_PER_PASS  # values held in memory: 256 MiB
-_BLOCK_STRIDE = 0x9E3779B97F4A7C15  # odd, so no two blocks of a run share a seed
+_SEED_STRIDE = 0x9E3779B97F4A7C15  # odd, so no two blocks of a run share a seed
 
 
 def batch_passes(head: GraphHead, passes: int) -> ov.Model:
@@ -42,7 +42,12 @@ def batch_passes(head: GraphHead, passes: int) -> ov.Model:
     return model
 
 
-def passes_per_call(head: GraphHead, samples: int) -> int:
+def graph_for(head: GraphHead, samples: int) -> Graph:
+    """The graph that the engine compiles to draw `samples` passes."""
+    return store_graph(batch_passes(head, _passes_per_call(head, samples)))
+
+
+def _passes_per_call(head: GraphHead, samples: int) -> int:
     """The size of the fewest equal calls that cover `samples`. Without noise one pass is all."""
     if not head.noise:
         return 1
@@ -56,15 +61,16 @@ class GraphEngine:
     def __init__(self, head: Head, sampling: Sampling, device: str = "CPU") -> None:
         self.head = head
         self.sampling = sampling
-        self._head = as_graph_head(head)
-        self._passes = passes_per_call(self._head, sampling.samples)
-        graph = store_graph(batch_passes(self._head, self._passes))
+        self._head = as_graph_head(head, sampling.method)
+        graph = graph_for(self._head, sampling.samples)
         self._compiled = CompiledGraph(graph, device, sampling.threads)
-        self._calls = math.ceil(sampling.samples / self._passes) if self._head.noise else 1
-        self._calls_per_block = _NOISE_AT_ONCE // max(1, self._passes * self._head.noise_per_pass)
+        self._passes = _passes_per_call(self._head, sampling.samples)
+        self._block = self._passes * (
+            _NOISE_AT_ONCE // max(1, self._passes * self._head.noise_per_pass)
+        )
         # One seed gives every input the same noise, so it is drawn once if it fits in memory.
         self._noise = None
-        if sampling.seed is not None and self._calls <= self._calls_per_block:
+        if sampling.seed is not None and sampling.samples <= self._block:
             self._noise = list(self._draw(sampling.seed))
 
     def logits(self, features: Floats) -> Floats:
@@ -75,17 +81,13 @@ class GraphEngine:
         if not np.isfinite(features).all():
             raise InputError("The features hold NaN or infinity.")
         rows = np.ascontiguousarray(features, np.float32)[:, None]
-        sampling = self.sampling
-        logits = np.empty((len(rows), sampling.samples, self.head.classes), np.float32)
-        if sampling.seed is None:
-            for index in range(len(rows)):
-                one = slice(index, index + 1)
-                self._run(rows[one], self._draw(secrets.randbits(64)), logits[one])
-        else:
-            self._run(rows, self._noise or self._draw(sampling.seed), logits)
+        logits = np.empty((len(rows), self.sampling.samples, self.head.classes), np.float32)
+        for passes, noise in self._noise or self._draw(self.sampling.seed):
+            for row, result in zip(rows, logits[:, passes], strict=True):
+                result[:] = self._compiled(row, *noise)[0, : len(result)]
         if not np.isfinite(logits).all():
             raise InputError("The features are so large that the head overflows.")
-        logits /= sampling.temperature
+        logits /= self.sampling.temperature
         return logits
 
     def summarise(self, features: Floats) -> Summary:
@@ -98,21 +100,22 @@ class GraphEngine:
         best = int(mean.argmax())
         return mean, best, float(mean[best]), float(entropy), float(information)
 
-    def _run(self, rows: Floats, calls: Iterable[list[Floats]], logits: Floats) -> None:
-        step = self._passes if self._head.noise else self.sampling.samples
-        for call, noise in enumerate(calls):
-            part = logits[:, call * step : (call + 1) * step]
-            for row, passes in zip(rows, part, strict=True):
-                passes[:] = self._compiled(row, *noise)[0, : len(passes)]
-
-    def _draw(self, seed: int) -> Iterator[list[Floats]]:
-        """The noise inputs of each call, drawn a block of calls at a time to bound the memory."""
-        for block, first in enumerate(range(0, self._calls, self._calls_per_block)):
-            samples = min(self._calls_per_block, self._calls - first) * self._passes
-            key = (int(seed) + block * _BLOCK_STRIDE) % 2**64, self.sampling.stream
-            drawn = [draw_noise(noise, *key, samples) for noise in self._head.noise]
-            for start in range(0, samples, self._passes):
-                yield [values[:, start : start + self._passes] for values in drawn]
+    def _draw(self, seed: int | None) -> Iterator[tuple[slice, list[Floats]]]:
+        """The passes of each call and its noise, drawn a block at a time to bound the memory."""
+        if not self._head.noise:
+            yield slice(None), []
+            return
+        seed = secrets.randbits(64) if seed is None else int(seed)
+        samples, step = self.sampling.samples, self._passes
+        for first in range(0, samples, self._block):
+            count = min(self._block, samples - first)
+            key = (seed + first * _SEED_STRIDE) % 2**64, self.sampling.stream
+            drawn = [draw_noise(noise, *key, count) for noise in self._head.noise]
+            for start in range(0, count, step):
+                parts = [values[:, start : start + step] for values in drawn]
+                if start + step > count:  # shapes are static, so the last call is filled up
+                    parts = [np.resize(part, (1, step, part.shape[2])) for part in parts]
+                yield slice(first + start, first + start + step), parts
 
 
 def _float_shapes(ports: list[ov.Output]) -> list[tuple[int, ...] | None]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgebayes.bundle import Activation, Affine, Dense, Dropout, Floats, LayerHead
+from edgebayes.bundle import Activation, Affine, Dense, Dropout, Floats, Head
 from edgebayes.bundle.graph_head import GraphHead, Noise
 from edgebayes.compute import ov, store_graph
 
@@ -40,8 +40,11 @@ class NoiseInputs:
         return GraphHead(width, classes, store_graph(model), tuple(self._noise), max_passes)
 
 
-def as_graph_head(head: LayerHead | GraphHead) -> GraphHead:
-    """The same head as a graph. A chain takes the noise that the native engine would draw."""
+def as_graph_head(head: Head, method: str = "local") -> GraphHead:
+    """The same head as a graph. A chain takes the noise that the native engine would draw.
+
+    `method` is that of `Sampling`. A graph head had its method fixed when it was exported.
+    """
     if isinstance(head, GraphHead):
         return head
     inputs = NoiseInputs()
@@ -51,6 +54,9 @@ def as_graph_head(head: LayerHead | GraphHead) -> GraphHead:
         match layer:
             case Dense(weight_std=None, bias_std=None):
                 x = _product(x, layer.weight_mean, layer.bias_mean)
+            case Dense() if method == "weights" and layer.weight_std is not None:
+                noise = Noise(name, index, "normal", layer.weight_mean.size + len(layer.bias_mean))
+                x = _sample_weights(x, layer, inputs.add(noise))
             case Dense():
                 noise = Noise(name, index, "normal", len(layer.bias_mean))
                 x = sample_dense(x, layer, inputs.add(noise))
@@ -74,6 +80,18 @@ def sample_dense(x: ov.Node, layer: Dense, noise: ov.Node) -> ov.Node:
 
 def reshape(x: ov.Node, *shape: int) -> ov.Node:
     return ops.reshape(x, np.array(shape, np.int64), special_zero=False)
+
+
+def _sample_weights(x: ov.Node, layer: Dense, noise: ov.Node) -> ov.Node:
+    """`noise` is (passes, weights + biases). Deviations stay apart, or float16 would lose them."""
+    outputs, width = layer.weight_mean.shape
+    lengths = np.array([outputs * width, outputs])
+    weights, biases = ops.variadic_split(noise, np.int64(1), lengths).outputs()
+    deviations = ops.multiply(reshape(weights, -1, outputs, width), layer.weight_std)
+    deviation = reshape(ops.matmul(reshape(x, -1, 1, width), deviations, False, True), -1, outputs)
+    if layer.bias_std is not None:
+        deviation = ops.add(deviation, ops.multiply(biases, layer.bias_std[None]))
+    return ops.add(_product(x, layer.weight_mean, layer.bias_mean), deviation)
 
 
 def _spread(x: ov.Node, weight_std: Floats, bias_std: Floats | None) -> ov.Node:
