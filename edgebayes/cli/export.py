@@ -1,0 +1,92 @@
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgebayes.text import printable
+
+if TYPE_CHECKING:
+    from edgebayes.bundle import Bundle
+
+_FORMAT_BY_SUFFIX = {".onnx": "onnx", ".xml": "openvino"}
+
+
+def _parse_shape(context: Any, parameter: Any, text: str | None) -> tuple[int, ...] | None:
+    try:
+        return None if text is None else tuple(map(int, text.lower().replace("x", ",").split(",")))
+    except ValueError:
+        raise click.BadParameter(f"expected lengths such as 3,32,32, got {text!r}") from None
+
+
+@click.command()
+@click.argument("source")
+@click.option("-o", "--output", required=True, help="The file to write.")
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(["bundle", "onnx", "openvino"]),
+    help="[default: onnx for .onnx, openvino for .xml, otherwise bundle]",
+)
+@click.option("--samples", default=40, show_default=True, help="Passes in a standard graph.")
+@click.option("--checkpoint", help="The factory's weights: a state dict or .safetensors.")
+@click.option("--shape", callback=_parse_shape, help="Of one input to the factory, as 3,32,32.")
+@click.option("--example", help="One real input as a .npy file, instead of --shape.")
+@click.option("--labels", help="The names of the factory's classes, separated by commas.")
+def command(
+    source: str, output: str, file_format: str | None, samples: int, **factory: Any
+) -> None:
+    """Export trained PyTorch modules, checked against their own passes.
+
+    SOURCE is package.module:factory, a .toml description of one or more modalities, or a bundle
+    to convert to a standard format.
+    """
+    from edgebayes.bundle import write_bundle
+    from edgebayes.files import check_writable
+
+    check_writable(output)
+    file_format = file_format or _FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), "bundle")
+    if file_format != "bundle" and Path(output).resolve() == Path(source).resolve():
+        raise click.UsageError(f"A standard graph would overwrite its own source, {source}.")
+    with warnings.catch_warnings(record=True) as caught:
+        bundle = _bundle_from(source, **factory)
+    for warning in caught:
+        if warning.category is UserWarning:
+            click.echo(f"Warning: {printable(str(warning.message))}", err=True)
+    if file_format == "bundle":
+        write_bundle(bundle, output)
+    else:
+        from edgebayes_export.formats import write_onnx, write_openvino
+
+        (write_onnx if file_format == "onnx" else write_openvino)(bundle, output, samples)
+    click.echo(f"Wrote {printable(output)}", err=True)
+
+
+def _bundle_from(
+    source: str,
+    checkpoint: str | None,
+    shape: tuple[int, ...] | None,
+    example: str | None,
+    labels: str | None,
+) -> "Bundle":
+    from edgebayes.bundle import read_bundle
+
+    is_factory = ":" in Path(source).name and not Path(source).exists()
+    if not is_factory and any((checkpoint, shape, example, labels)):
+        raise click.UsageError(
+            "--checkpoint, --shape, --example and --labels go with a SOURCE of the form "
+            f"package.module:factory, got {source}."
+        )
+    if is_factory and not (shape or example):
+        raise click.UsageError("Give the input's --shape, or an --example.")
+    if not is_factory and Path(source).suffix.lower() != ".toml":
+        return read_bundle(source)
+
+    from edgebayes_export.exporting import description as described
+
+    if not is_factory:
+        return described.build_described(described.read_description(source), Path(source).parent)
+    array = described.ArrayDescription(shape or (), example=example)
+    modality = described.ModalityDescription(source, array, checkpoint)
+    names = tuple(label.strip() for label in labels.split(",")) if labels else None
+    return described.build_described(described.Description({"input": modality}, names), Path())
