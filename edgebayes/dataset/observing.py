@@ -32,7 +32,12 @@ class Observed:
 
 
 def observe_clips(
-    extractor: Extractor, examples: Sequence[Example], reporter: Reporter, *, dense: bool = True
+    extractor: Extractor,
+    examples: Sequence[Example],
+    reporter: Reporter,
+    *,
+    dense: bool = True,
+    title: str = "Features",
 ) -> list[Observed]:
     """Observe each example. One that cannot be read is named in a warning and left out."""
     folder = cache_folder(f"features/{extractor.fingerprint}{'-dense' * dense}")
@@ -52,7 +57,7 @@ def observe_clips(
     observed = []
     pool = ThreadPoolExecutor(_CLIPS_AT_ONCE)
     try:
-        for result in reporter.track(pool.map(observe, examples), "Features", len(examples)):
+        for result in reporter.track(pool.map(observe, examples), title, len(examples)):
             if isinstance(result, MediaError):
                 reporter.warn(f"{result} It is left out.")
             else:
