@@ -45,11 +45,13 @@ def observe_clips(
     def observe(example: Example) -> Observed | MediaError:
         try:
             digest = _digest(example.path)
-            entry = folder / f"{digest:016x}"
-            windows = _recall(entry)
+            # A plain array is often its own features, and a copy costs more than it would save.
+            entry = folder / f"{digest:016x}" if extractor.media else None
+            windows = _recall(entry) if entry else None
             if windows is None:
                 windows = list(extractor.from_file(example.path, dense=dense))
-                _remember(entry, windows)
+                if entry:
+                    _remember(entry, windows)
         except MediaError as error:
             return error
         return Observed(example, digest, windows)
