@@ -12,6 +12,7 @@ from edgebayes.evaluation.results import Check, Findings, Status, Verdict
 _FEWEST_CLIPS = 100
 _FEWEST_GROUPS = 20
 _FEWEST_UNKNOWN = 30
+_MOST_UNREADABLE = 0.05
 _LEAST_CERTAIN = 0.5
 _MOST_ECE = 0.05
 _COVERAGE_SLACK = 0.03  # sets aim at their coverage exactly, so half of all samples fall short
@@ -20,6 +21,7 @@ _MOST_CERTAIN_OF_UNKNOWN = 0.1
 _MOST_CERTAIN_WHEN_DEAD = 0.02
 
 _GRAVEST_FIRST: tuple[Status, ...] = ("failed", "in doubt", "not tested", "passed")
+_UNPROVEN = "Not proven fit to ship"
 _ROUNDING = 1e-9
 
 
@@ -33,11 +35,11 @@ def judge_fitness(found: Findings) -> Verdict:
         even = "" if novelty.status == "passed" else ", even on clips that it was trained on"
         return Verdict(False, f"Not fit to ship: it fails {_count(failed, 'check')}{even}.", checks)
     if novelty.status != "passed":
-        return Verdict(None, "Not proven: it was tested on clips that it was trained on.", checks)
+        return Verdict(None, f"{_UNPROVEN}: it was tested on training clips.", checks)
     if size.status != "passed":
-        return Verdict(None, "Not proven: these clips are too few to tell.", checks)
+        return Verdict(None, f"{_UNPROVEN}: the clips are too few to tell.", checks)
     if doubts := sum(check.status == "in doubt" for check in checks):
-        return Verdict(None, f"Not proven: {_count(doubts, 'check')} in doubt.", checks)
+        return Verdict(None, f"{_UNPROVEN}: {_count(doubts, 'check')} in doubt.", checks)
     if any(check.status == "not tested" for check in checks):
         return Verdict(True, "Fit to ship, as far as it was tested.", checks)
     return Verdict(True, "Fit to ship, for clips like these.", checks)
@@ -66,7 +68,8 @@ def _enough_clips(found: Findings) -> Check:
     reason = [f"{_count(sample.clips, 'clip')} in {_count(sample.groups, 'group')}.", *gaps]
     if sample.unreadable:
         reason.append(f"Another {sample.unreadable} could not be read.")
-    return Check("Enough clips", "in doubt" if gaps else "passed", " ".join(reason))
+    lacking = gaps or sample.unreadable > _MOST_UNREADABLE * (sample.clips + sample.unreadable)
+    return Check("Enough clips", "in doubt" if lacking else "passed", " ".join(reason))
 
 
 def _healthy(found: Findings) -> Iterator[Check]:
@@ -99,7 +102,8 @@ def _healthy(found: Findings) -> Iterator[Check]:
     yield Check(
         "Honest confidence",
         _at_most(scores.ece, bar),
-        f"The calibration error is {scores.ece:.3f}; the bar is {bar:.3f}{source}.{advice}",
+        f"The calibration error is {scores.ece:.3f}; the bar is {bar:.3f}{source}. On average it "
+        f"claims {scores.confidence.value:.1%} and scores {scores.top1.value:.1%}.{advice}",
     )
     yield Check(
         "Label sets",
@@ -112,7 +116,7 @@ def _healthy(found: Findings) -> Iterator[Check]:
             "Fusion",
             _at_least(best.gain, -_ACCURACY_SLACK),
             f"Fusion changes top-1 by {best.gain:+.1%} from that of {best.modalities[0]} alone, "
-            f"the best modality; it may lose {_ACCURACY_SLACK:.0%}.",
+            f"the best modality; it may lose {100 * _ACCURACY_SLACK:g} point.",
         )
 
 
@@ -155,7 +159,7 @@ def _degraded(found: Findings) -> Iterator[Check]:
             "Falls back on the healthy sensor",
             _at_least(gains[kind], -_ACCURACY_SLACK),
             f"At worst ({kind}) top-1 differs by {gains[kind]:+.1%} from that of the healthy "
-            f"sensor alone; it may lose {_ACCURACY_SLACK:.0%}.",
+            f"sensor alone; it may lose {100 * _ACCURACY_SLACK:g} point.",
         )
     for kind, case in cases.items():
         if case.all_dead:

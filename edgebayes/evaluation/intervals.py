@@ -57,23 +57,30 @@ class Bootstrap:
         return self._bracket(float(np.mean(values, dtype=float)), draws)
 
     def share(self, hits: Flags) -> Estimate:
-        return self._share(self._by_group(hits), np.bincount(self._group))
+        return self._ratio(self._by_group(hits), np.bincount(self._group), least=0)
 
     def share_among(self, hits: Flags, among: Flags) -> Estimate | None:
         """None where there is no clip to count among."""
-        counted = self._by_group(among)
-        return self._share(self._by_group(hits & among), counted) if among.any() else None
+        if not among.any():
+            return None
+        return self._ratio(self._by_group(hits & among), self._by_group(among), least=0)
 
-    def _share(self, hits: Numbers, counted: NDArray[np.number]) -> Estimate:
-        """Each end allows for one more group that goes wholly its way.
+    def difference(self, hits: Flags, others: Flags) -> Estimate:
+        """The share of `hits` less that of `others`, paired clip by clip."""
+        gains = self._by_group(hits) - self._by_group(others)
+        return self._ratio(gains, np.bincount(self._group), least=-1)
 
-        A plain bootstrap of ten clips without an error would claim that there are none. Where
-        every clip is a group of its own, this is the Clopper-Pearson interval.
+    def _ratio(self, sums: Numbers, counts: NDArray[np.number], least: int) -> Estimate:
+        """The mean of values from `least` to 1, given each group's sum and count.
+
+        A plain bootstrap of ten clips without an error would claim that there are none. So each
+        end allows for one more group that goes wholly its way. For a share of clips that are each
+        a group of their own, that is the Clopper-Pearson interval.
         """
-        unseen = self._unseen * counted[counted > 0].mean()
-        found, total = self._weights @ hits, self._weights @ counted + unseen
-        value = float(hits.sum() / counted.sum())
-        low = float(np.quantile(found / total, _TAILS[0]))
+        unseen = self._unseen * counts[counts > 0].mean()
+        found, total = self._weights @ sums, self._weights @ counts + unseen
+        value = float(sums.sum() / counts.sum())
+        low = float(np.quantile((found + least * unseen) / total, _TAILS[0]))
         high = float(np.quantile((found + unseen) / total, _TAILS[1]))
         return Estimate(value, min(low, value), min(max(high, value), 1.0))
 

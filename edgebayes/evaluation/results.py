@@ -27,8 +27,9 @@ class Rejection:
 class Scores:
     """The figures for one fusion rule, or for one modality on its own.
 
-    `heard` is the share of clips with any evidence. `nll` is in nats, and `aurc` is the area under
-    risk against coverage. `error_among_certain` is None where no clip is certain.
+    `heard` is the share of clips with any evidence, and `confidence` is the mean. `nll` is in
+    nats, and `aurc` is the area under risk against coverage. `error_among_certain` is None where
+    no clip is certain.
     """
 
     heard: Estimate
@@ -36,6 +37,7 @@ class Scores:
     top5: Estimate
     nll: Estimate
     brier: Estimate
+    confidence: Estimate
     ece: Estimate
     avu: Estimate
     pr_auc: Estimate
@@ -96,6 +98,7 @@ class Findings:
     `has_sensors` says whether there is a camera or a microphone to degrade.
     """
 
+    classes: int
     fusion: Rule
     calibrated: bool
     has_sensors: bool

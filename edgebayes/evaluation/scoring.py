@@ -48,6 +48,7 @@ def measure(
     counts = np.bincount(known.overall.truth, minlength=len(bundle.labels))
     promised = bundle.calibration
     return Findings(
+        classes=len(bundle.labels),
         fusion=rule,
         calibrated=promised is not None,
         has_sensors=has_sensors(bundle),
@@ -95,6 +96,7 @@ class Scorer:
             top5=share(answers.heard & (answers.truth_rank < 5)),
             nll=mean(-np.log(np.maximum(truth, _LEAST_PROBABILITY), dtype=float)),
             brier=mean(squares - 2 * truth + 1),
+            confidence=mean(answers.confidence),
             ece=ece,
             avu=share(metrics.accuracy_versus_uncertainty(correct, certain)),
             pr_auc=pr_auc,
@@ -109,7 +111,7 @@ class Scorer:
         )
 
     def compare(self, whole: Answers, names: tuple[str, ...], alone: Answers) -> Comparison:
-        gain = self._known.mean(whole.correct.astype(float) - alone.correct)
+        gain = self._known.difference(whole.correct, alone.correct)
         return Comparison(names, self._known.share(alone.correct), gain)
 
     def degradation(self, impaired: Impaired) -> Degradation:

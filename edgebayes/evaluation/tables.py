@@ -1,6 +1,6 @@
 """An evaluation as rows and columns, for the terminal and for the report alike."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgebayes.evaluation.intervals import Estimate
@@ -15,6 +15,7 @@ _SCORES = {
     "error_among_certain": ("Error among certain", _PERCENT),
     "set_coverage": ("Label-set coverage", _PERCENT),
     "set_size": ("Label-set size", ".2f"),
+    "confidence": ("Mean confidence", _PERCENT),
     "ece": ("ECE", _DECIMAL),
     "nll": ("NLL", _DECIMAL),
     "brier": ("Brier", _DECIMAL),
@@ -54,6 +55,8 @@ def score_table(evaluation: Evaluation) -> Table:
         ]
     names, scores = zip(*columns, strict=True)
     rows = _rows(_SCORES, scores)
+    if evaluation.classes <= 5:
+        del rows["Top-5"]
     if evaluation.unknown_sample:
         rows |= _rows(_REJECTION, [it.unknown for it in scores])
     return Table(list(names), rows)
@@ -74,7 +77,7 @@ def degradation_table(evaluation: Evaluation) -> Table:
     return Table(columns, {kind: row(case) for kind, case in evaluation.degradations.items()})
 
 
-def _rows(fields: dict[str, tuple[str, str]], columns: Iterable[object]) -> dict[str, list[Cell]]:
+def _rows(fields: dict[str, tuple[str, str]], columns: Sequence[object]) -> dict[str, list[Cell]]:
     return {
         title: [_cell(getattr(column, field), spec) for column in columns]
         for field, (title, spec) in fields.items()

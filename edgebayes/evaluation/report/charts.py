@@ -110,7 +110,7 @@ def precision_and_roc(subject: str, named: Named) -> list[Chart]:
         recalls.append((f"{name} {pr_auc:.3f}", recall, np.r_[precision[0], precision]))
         rocs.append((f"{name} {roc_auc:.3f}", false_positives, np.r_[recall, 1]))
     return [
-        _steps(f"Precision and recall{subject}", recalls, "pre", "Recall", "Precision"),
+        _steps(f"Precision-recall{subject}", recalls, "pre", "Recall", "Precision"),
         _steps(f"ROC{subject}", rocs, "post", "False positive rate", "True positive rate"),
     ]
 

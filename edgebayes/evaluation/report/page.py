@@ -36,7 +36,6 @@ def write_report(
     page = environment.from_string(template).render(
         title=title,
         version=__version__,
-        labels=len(bundle.labels),
         evaluation=evaluation,
         scores=score_table(evaluation),
         degradations=degradation_table(evaluation),
@@ -54,16 +53,17 @@ def _draw_charts(bundle: Bundle, known: Trial, unknown: Trial | None) -> dict[st
     else:
         named.insert(0, ("fused", known.overall))
         ranking = [
-            *charts.precision_and_roc(", by modality", named),
-            *charts.precision_and_roc(", by fusion rule", list(known.rules.items())),
+            *charts.precision_and_roc(" by modality", named),
+            *charts.precision_and_roc(" by rule", list(known.rules.items())),
         ]
+    uncertainty, *other_measures = (
+        charts.known_and_unknown(measure, known.overall, unknown.overall if unknown else None)
+        for measure in ("uncertainty", "confidence", "mutual_information", "entropy")
+    )
     return {
-        "calibration": [charts.reliability(known.overall), charts.risk(named)],
+        "trust": [charts.reliability(known.overall), charts.risk(named), uncertainty],
         "right_and_wrong": [charts.right_and_wrong(name, answers) for name, answers in named],
-        "unknown": [
-            charts.known_and_unknown(measure, known.overall, unknown.overall if unknown else None)
-            for measure in ("uncertainty", "confidence", "mutual_information", "entropy")
-        ],
+        "unknown": other_measures,
         "ranking": ranking,
         "avu": [
             charts.accuracy_versus_uncertainty(name, answers, bundle.modalities[name].trust)
