@@ -17,7 +17,7 @@ from edgebayes.recording import Recorder, UncertainClips
 from edgebayes.runtime import Model, Prediction
 
 _USUAL_PORT = 8642
-_SAVED_SIDE = 1280
+_SAVED_SIDE = 960  # encoding 720p would double the load and add 80 MB
 
 Report = Callable[[Prediction | None, list[Event]], None]
 

@@ -18,8 +18,8 @@ from typing import Any
 
 HEADER = struct.Struct("=dI?")  # arrival by the monotonic clock, bytes, whether sound was lost
 
-_BLOCK_SECONDS = 0.02
-_BUFFERED_BLOCKS = 50
+_BLOCK_SECONDS = 0.01
+_BUFFERED_BLOCKS = 100
 _OPENING_SECONDS = 8.0
 _STALL_SECONDS = 2.5
 

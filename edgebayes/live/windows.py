@@ -61,6 +61,8 @@ class LiveWindows:
             self._index = newest
         start = self._index * self._hop
         end = start + self._length
+        if not self._index:
+            self._rehearse(end - self._hop)
         self._wait_for(end)
         if self._is_finished() and (reached := self._reached()) < end - 1e-6:
             self._ended = True
@@ -73,6 +75,12 @@ class LiveWindows:
 
     def close(self) -> None:
         self.capture.close()
+
+    def _rehearse(self, end: float) -> None:
+        """Do most of the first window's work early, as its predecessor would have."""
+        self._wait_for(end)
+        for channel in self._channels.values():
+            channel.observe(0.0, end)
 
     def _wait_for(self, end: float) -> None:
         while not (self._ended or self.capture.stopping.is_set()):

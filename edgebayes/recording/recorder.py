@@ -15,7 +15,7 @@ from edgebayes.media import Frame, Pixels, Sound, write_clip
 from edgebayes.media.writing import BACKDROP, ClipWriter, check_destination
 
 _FRAMES_WAITING = 15
-_SOUNDS_WAITING = 500
+_SOUNDS_WAITING = 1000
 _FIRST_ITEMS_SECONDS = 0.5  # how long the file's format waits for each sensor's first item
 _IDLE_SECONDS = 0.25
 _NO_PICTURE_SECONDS = 1.5
