@@ -9,7 +9,7 @@ from edgebayes.display import annotate
 from edgebayes.errors import DeviceError
 from edgebayes.events import Event, EventDetector
 from edgebayes.files import StrPath
-from edgebayes.live import Source
+from edgebayes.live import LiveWindows, Source
 from edgebayes.live.windows import modality_kinds
 from edgebayes.media import Pixels
 from edgebayes.media.writing import check_destination
@@ -71,17 +71,15 @@ class Monitor:
         detector = EventDetector()
         with ExitStack() as stack:
             stack.callback(lambda: self._report(None, detector.finish()))
-            stream = stack.enter_context(self._model.stream(*sources))
-            assert stream.live
-            capture, recorder = stream.live.capture, None
+            listeners, recorder = list(self._listeners), None
             if self._video:
-                kinds = {inlet.kind for inlet in capture.inlets.values()}
+                kinds = self.kinds & {kind for it in sources for kind in it.kinds or self.kinds}
                 recorder = Recorder(self._video, kinds, _SAVED_SIDE, draw=self._draw)
-                self._listeners.append(stack.enter_context(recorder).add)
-            for listener in self._listeners:
-                capture.listen("video", listener)
-                capture.listen("audio", listener)
-            for prediction in stream:
+                listeners.append(stack.enter_context(recorder).add)
+            windows = LiveWindows(self._model.extractor, sources, {}, listeners)
+            stack.callback(windows.close)
+            for window in windows:
+                prediction = self._model.judge([window], windows.name)
                 self._latest, end = prediction, prediction.end or 0.0
                 self._report(prediction, detector.update(prediction))
                 if recorder:

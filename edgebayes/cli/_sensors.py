@@ -68,8 +68,8 @@ def until_stopped() -> Iterator[None]:
     log.setLevel(logging.INFO)
     previous = [signal.signal(number, _stop) for number in _STOP_SIGNALS]
     try:
-        yield
-    except KeyboardInterrupt:
+        with contextlib.suppress(KeyboardInterrupt):
+            yield
         if any(thread.name.startswith("edgebayes Camera") for thread in threading.enumerate()):
             # A read is blocked in OpenCV, and would abort an interpreter that is shutting down.
             os._exit(0)

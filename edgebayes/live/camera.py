@@ -21,6 +21,7 @@ from edgebayes.media import Frame, Pixels
 from edgebayes.media.arrays import check_rate
 
 _SCHEMES = re.compile(r"(https?|rtsps?)://", re.IGNORECASE)
+_OPTIONS_VARIABLE = "OPENCV_FFMPEG_CAPTURE_OPTIONS"
 _NETWORK_SETTINGS = [
     *(cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 6_000),  # RTSP opens only once a key frame has come
     *(cv2.CAP_PROP_READ_TIMEOUT_MSEC, 2_500),
@@ -36,6 +37,7 @@ class Camera(Sensor):
     """
 
     kinds = ("video",)
+    longest_pause = 0.5  # the wait for a key frame comes on top
 
     def __init__(self, source: int | str | os.PathLike[str] = 0, *, delay: float = 0.0) -> None:
         self._address = _parse(source)
@@ -49,7 +51,8 @@ class Camera(Sensor):
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         if self._is_url:
-            device = cv2.VideoCapture(self._address, cv2.CAP_FFMPEG, _NETWORK_SETTINGS)
+            with _without_probing():
+                device = cv2.VideoCapture(self._address, cv2.CAP_FFMPEG, _NETWORK_SETTINGS)
         else:
             backend = cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY
             device = cv2.VideoCapture(self._address, backend)
@@ -73,6 +76,19 @@ class Camera(Sensor):
             now = time.monotonic() - self._delay
             latest.forget()
             yield Frame(now, clock.end_of(now), latest.pixels)
+
+
+@contextmanager
+def _without_probing() -> Iterator[None]:
+    """FFmpeg would hold back a second of frames to guess their rate. A user's options win."""
+    if _OPTIONS_VARIABLE in os.environ:
+        yield
+        return
+    os.environ[_OPTIONS_VARIABLE] = "rtsp_flags;prefer_tcp|fpsprobesize;0"
+    try:
+        yield
+    finally:
+        os.environ.pop(_OPTIONS_VARIABLE, None)
 
 
 class _LatestPicture:

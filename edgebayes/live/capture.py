@@ -28,8 +28,8 @@ class Counters:
 class Inlet:
     """Where one modality's items come in. An item is a dataclass with a `time` and an `end`.
 
-    `listeners` are called on the source's thread and must not keep it waiting. `suspect` asks a
-    sensor to reconnect, because what it delivers is frozen or silent.
+    `listeners` are called on the source's thread and must not keep it waiting. `suspect` is
+    the fault while what arrives is frozen or silent, which asks a sensor to reconnect.
     """
 
     kind: str
@@ -37,7 +37,7 @@ class Inlet:
     listeners: list[Callable[[Any], None]] = field(default_factory=list)
     counters: Counters = field(default_factory=Counters)
     connected: bool = True
-    suspect: bool = False
+    suspect: str | None = None
     finished: bool = False
 
 
@@ -113,13 +113,6 @@ class Capture:
 
     def now(self) -> float:
         return time.monotonic() - self.origin
-
-    def listen(self, kind: str, listener: Callable[[Any], None]) -> None:
-        """Call `listener` with each item of the first "video" or "audio" inlet, if there is one."""
-        for inlet in self.inlets.values():
-            if inlet.kind == kind:
-                inlet.listeners.append(listener)
-                return
 
     def check(self) -> None:
         """Raise, on the caller's thread, whatever ended a source's."""

@@ -12,7 +12,7 @@ import numpy as np
 from edgebayes.bundle import Windowing
 from edgebayes.features import MISSING, Observation, Track
 from edgebayes.live.capture import Inlet
-from edgebayes.media import Frame, Pixels
+from edgebayes.media import Frame, Pixels, Sound
 
 _STALL = 0.5  # seconds for which an item is overdue before its sensor has stalled
 _GAP = 1.0  # seconds without items after which the track starts afresh
@@ -25,7 +25,7 @@ _FRAME_COST = 16
 class Channel:
     """Takes items on the source's thread and describes windows on the consumer's.
 
-    The source never waits for a backbone: what comes while one runs is set aside, up to a limit.
+    A sensor never waits for a backbone: what comes while one runs is set aside, up to a limit.
     """
 
     def __init__(self, inlet: Inlet, new_track: Callable[[], Track], windowing: Windowing) -> None:
@@ -36,6 +36,7 @@ class Channel:
         self._busy = threading.Lock()
         self._waiting: deque[Any] = deque()
         self._stillness = Stillness()
+        self._newest: Frame
         self._since = 0.0  # when the track's unbroken run of items began
         self._forgotten = 0.0
         self._latest = -math.inf
@@ -44,11 +45,13 @@ class Channel:
         inlet.listeners.append(self.push)
 
     def push(self, item: Any) -> None:
-        if item.time <= self._latest and isinstance(item, Frame):
+        # A sound's time may step back a little, when its clock is corrected.
+        back = self._latest - item.time
+        if back == 0 or back > (_STALL if isinstance(item, Sound) else 0):
             self.inlet.counters.dropped += 1
             return
         self._latest = item.time
-        if self._busy.acquire(blocking=False):
+        if self._busy.acquire(blocking=not self.inlet.source.punctual):
             try:
                 self._catch_up()
                 self._add(item)
@@ -59,7 +62,7 @@ class Channel:
 
     def is_expected(self, end: float) -> bool:
         """Whether a window that ends at `end` should wait for more of this modality."""
-        if self.inlet.finished or (self.end >= end - 1e-6 or self._waiting_until() >= end):
+        if self.inlet.finished or self.end >= end - 1e-6 or (self._waiting and self._latest >= end):
             return False
         if not self.inlet.source.punctual:
             return True
@@ -69,11 +72,14 @@ class Channel:
         with self._busy:
             self._catch_up()
             if fault := self._fault(start, end):
-                return Observation(fault=fault)
+                # A sensor that is being reopened for its silence has not stalled.
+                return Observation(fault=(fault == "stalled" and self.inlet.suspect) or fault)
             observation = self._track.observe(start, end)
-            if observation.fault is None and self._is_frozen():
-                observation = Observation(fault="frozen")
-        self.inlet.suspect = observation.fault in ("frozen", "silent")
+            frozen = self._is_frozen()
+        if frozen and observation.fault is None:
+            observation = Observation(fault="frozen")
+        is_suspect = frozen or observation.fault in ("frozen", "silent")
+        self.inlet.suspect = observation.fault if is_suspect else None
         return observation
 
     def _fault(self, start: float, end: float) -> str | None:
@@ -92,10 +98,7 @@ class Channel:
 
     def _is_frozen(self) -> bool:
         limit = min(max(self._windowing.length, _FROZEN[0]), _FROZEN[1])
-        return self.inlet.source.punctual and self._stillness.seconds >= limit
-
-    def _waiting_until(self) -> float:
-        return self._latest if self._waiting else -math.inf
+        return self._stillness.seconds >= limit
 
     def _set_aside(self, item: Any) -> None:
         is_frame = isinstance(item, Frame)
@@ -111,8 +114,10 @@ class Channel:
     def _add(self, item: Any) -> None:
         if self.inlet.source.punctual and item.time > self._due + _GAP:
             self._track, self._since = self._new_track(), item.time
-        if isinstance(item, Frame):
-            item = self._stillness.watch(item)
+        if self.inlet.source.punctual and isinstance(item, Frame):
+            # A track may ask late for a frame, whose buffer is gone by then. It gets the newest.
+            self._newest = self._stillness.watch(item)
+            item = replace(item, pixels=lambda: self._newest.pixels())
         self._track.push(item)
         self.end, self._due = item.end, item.end + (item.end - item.time)
         # A track forgets only when it is observed, and the consumer may be away for hours.

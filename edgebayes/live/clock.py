@@ -7,7 +7,7 @@ _MEMORY = 1.0  # seconds of arrivals among which the promptest is sought
 _BREAK = 0.5  # seconds; a block this late follows a gap
 _OVERLAP = 0.25  # seconds by which blocks may outrun the clock before they are dropped
 _FASTEST = 1.01  # no working crystal is 1% off
-_LONGEST_FRAME = 1.0
+_LONGEST_FRAME = 1.25  # seconds; a longer interval was a gap, and says nothing of the rate
 
 
 class SampleClock:
@@ -49,4 +49,4 @@ class FrameClock:
 
     def end_of(self, time: float) -> float:
         interval, self._previous = time - self._previous, time
-        return time + (min(interval, _LONGEST_FRAME) if interval > 0 else 1 / 30)
+        return time + (interval if 0 < interval <= _LONGEST_FRAME else 1 / 30)

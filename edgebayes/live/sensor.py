@@ -5,12 +5,12 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 from edgebayes.errors import DeviceError
 from edgebayes.live.capture import Capture, Inlet, Link, Source
 
-_RETRY_SECONDS = (0.1, 1.0)  # first and longest pause; a longer one would delay the return
+_FIRST_PAUSE = 0.1
 _SUSPECT_SECONDS = (4.0, 60.0)  # frozen or silent may be the truth, so reconnect ever more rarely
 
 _log = logging.getLogger("edgebayes.live")
@@ -18,6 +18,8 @@ _log = logging.getLogger("edgebayes.live")
 
 class Sensor(Source):
     """A device that must open once, and is then reopened whenever it fails."""
+
+    longest_pause: ClassVar[float] = 1.0  # seconds between attempts; more would delay the return
 
     @abstractmethod
     def connect(self, link: Link) -> AbstractContextManager[Iterator[Any]]:
@@ -32,7 +34,7 @@ class Sensor(Source):
         Capture({kind: Inlet(kind, self) for kind in self.kinds or ()}).open().close()
 
     def run(self, link: Link) -> None:
-        pause, patience = _RETRY_SECONDS[0], _SUSPECT_SECONDS[0]
+        pause, patience = _FIRST_PAUSE, _SUSPECT_SECONDS[0]
         while not link.stopping.is_set():
             began = time.monotonic()
             try:
@@ -43,14 +45,14 @@ class Sensor(Source):
                 if not link.opened.done():
                     raise DeviceError(f"{error} {self.remedy()}".strip()) from None
                 gave_up = False
-            if time.monotonic() - began > _SUSPECT_SECONDS[0]:
-                pause = _RETRY_SECONDS[0]
+            if time.monotonic() - began > patience + _SUSPECT_SECONDS[0]:  # it worked for a while
+                pause, patience = _FIRST_PAUSE, _SUSPECT_SECONDS[0]
             if gave_up:
                 patience = min(2 * patience, _SUSPECT_SECONDS[1])
             elif not link.stopping.is_set():
                 self._report(link, connected=False)
                 link.stopping.wait(pause)
-                pause, patience = min(2 * pause, _RETRY_SECONDS[1]), _SUSPECT_SECONDS[0]
+                pause, patience = min(2 * pause, self.longest_pause), _SUSPECT_SECONDS[0]
 
     def _relay(self, link: Link, items: Iterator[Any], patience: float) -> bool:
         """Deliver until the device fails, or (True) until it has been suspect for too long."""

@@ -1,7 +1,7 @@
 """Slides a window along the clock, over whatever the sources have delivered."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from edgebayes.errors import InputError
@@ -29,10 +29,17 @@ def modality_kinds(extractor: Extractor) -> dict[str, str]:
 
 
 class LiveWindows:
-    """Opens sources and gives a window every hop: always the newest, never a backlog."""
+    """Opens sources and gives a window every hop: always the newest, never a backlog.
+
+    `listeners` hear the first video and the first audio modality, as an `Inlet`'s do.
+    """
 
     def __init__(
-        self, extractor: Extractor, sources: Iterable[Any], named: Mapping[str, Any]
+        self,
+        extractor: Extractor,
+        sources: Iterable[Any],
+        named: Mapping[str, Any],
+        listeners: Sequence[Callable[[Any], None]] = (),
     ) -> None:
         kinds = modality_kinds(extractor)
         assert extractor.windowing  # every model with tracks has one
@@ -45,6 +52,9 @@ class LiveWindows:
             name: Channel(inlet, extractor.media[name].track, extractor.windowing)
             for name, inlet in inlets.items()
         }
+        for kind in ("video", "audio"):
+            for inlet in [it for it in inlets.values() if it.kind == kind][:1]:
+                inlet.listeners.extend(listeners)
         self._index = 0
         self._ended = False
         self.skipped = 0
@@ -130,12 +140,16 @@ def _assign(
     for name, source in assigned.items():
         if name not in kinds or not _offers(source, kinds[name]):
             raise InputError(f"{source!r} cannot be {name}=: this model takes {_takes(kinds)}.")
-    for source in sorted(sources, key=lambda it: len(it.kinds or ()) or math.inf):
+    # As in a file, a spare track is no error, so one program serves any model.
+    useful = [it for it in sources if any(_offers(it, kind) for kind in kinds.values())]
+    for source in sorted(
+        useful if useful or assigned else sources, key=lambda it: len(it.kinds or ()) or math.inf
+    ):
         free = [name for name in kinds if name not in assigned and _offers(source, kinds[name])]
         if not free:
             raise InputError(f"This model has no use for {source!r}: it takes {_takes(kinds)}.")
-        is_last = sum(type(other) is type(source) for other in sources) == 1
-        assigned |= dict.fromkeys(free if is_last else free[:1], source)
+        is_alone = sum(type(other) is type(source) for other in sources) == 1
+        assigned |= dict.fromkeys(free if is_alone else free[:1], source)
     return [(name, assigned[name]) for name in kinds if name in assigned]
 
 

@@ -1,6 +1,7 @@
 """Keeps the moments that a model was least sure of, for labelling and retraining."""
 
 import contextlib
+import logging
 import math
 import re
 import shutil
@@ -18,7 +19,7 @@ import cv2
 import numpy as np
 
 from edgebayes.bundle import VideoInput
-from edgebayes.errors import InputError
+from edgebayes.errors import EdgeBayesError, InputError
 from edgebayes.files import StrPath, check_writable, replacing
 from edgebayes.live.thinning import Thinner
 from edgebayes.media import Frame, Pixels, Sound, write_clip
@@ -29,6 +30,8 @@ _OWN_NAME = re.compile(r"uncertain-\d\.\d{3}-\d{8}-\d{6}-\d{3}\.mp4")
 _LONGEST_SIDE = 640
 _LEAST_FPS = 10  # enough for a person to tell what happened
 _SPARE_SECONDS = 3.0  # by which a prediction may lag behind the sensors
+
+_log = logging.getLogger("edgebayes.live")
 
 
 @dataclass(frozen=True)
@@ -92,8 +95,6 @@ class UncertainClips:
     def close(self) -> None:
         self._save_pending()
         self._worker.shutdown()
-        if self._saving:
-            self._saving.result()
 
     def __enter__(self) -> Self:
         return self
@@ -118,17 +119,20 @@ class UncertainClips:
         moment, self._pending = self._pending, None
         if moment and (moment.frames or moment.sounds):
             if self._saving:
-                self._saving.result()  # a window ago; this raises if the disk has failed
+                self._saving.result()  # it began a window ago, so this seldom waits
             self._saved_until = moment.end
             self._saving = self._worker.submit(self._save, moment)
 
     def _save(self, moment: _Moment) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            draft = Path(scratch, moment.name)
-            _write(draft, moment)
-            if self._make_room(moment.name, draft.stat().st_size):
-                with replacing(self._folder / moment.name) as partial_path:
-                    shutil.copyfile(draft, partial_path)
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                draft = Path(scratch, moment.name)
+                _write(draft, moment)
+                if self._make_room(moment.name, draft.stat().st_size):
+                    with replacing(self._folder / moment.name) as partial_path:
+                        shutil.copyfile(draft, partial_path)
+        except (EdgeBayesError, OSError) as error:  # a full disk must not end the predictions
+            _log.warning("An uncertain clip was not kept: %s", error)
 
     def _make_room(self, name: str, size: int) -> bool:
         """Delete less uncertain clips, if that makes the new one fit. Names sort by uncertainty."""

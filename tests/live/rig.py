@@ -168,13 +168,17 @@ def clapperboard(capture, camera, sound, claps):
         player.stdin.write(click)
         return bright
 
+    def see(frame):
+        if frame.pixels().min() > 200:
+            flashes.append(frame.time)
+
     def hear(block):
         if (loud := np.flatnonzero(abs(block.samples) > 0.25)).size:
             clicks.append(block.time + loud[0] / block.sample_rate)
 
     player, camera.picture = sound.open_player(5), picture
-    capture.listen("video", lambda it: it.pixels().min() > 200 and flashes.append(it.time))
-    capture.listen("audio", hear)
+    capture.inlets["video"].listeners.append(see)
+    capture.inlets["audio"].listeners.append(hear)
     time.sleep(1)
     offsets = []
     for _ in range(claps):
