@@ -24,7 +24,13 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def sensor_options(command: Command) -> Command:
-    camera = click.option("--camera", metavar="SRC", help="An index, a device path or a URL.")
+    camera = click.option(
+        "--camera",
+        metavar="SRC",
+        envvar="EDGEBAYES_CAMERA",
+        show_envvar=True,
+        help="An index, a device path or a URL.",
+    )
     microphone = click.option("--microphone", metavar="SRC", help="An index or part of a name.")
     return camera(microphone(command))
 

@@ -31,7 +31,13 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 @click.option("--web-port", type=click.IntRange(0, 65535), help="[default: 8642, or any free port]")
 @click.option("--web-host", help="Serve beyond 127.0.0.1, as 0.0.0.0 does, at a secret address.")
 @click.option("--save", metavar="F.mp4", help="Write the video with the predictions drawn on it.")
-@click.option("--mqtt", metavar="URL", help="Publish to mqtt[s]://[user:password@]host[/prefix].")
+@click.option(
+    "--mqtt",
+    metavar="URL",
+    envvar="EDGEBAYES_MQTT",
+    show_envvar=True,
+    help="Publish to mqtt[s]://[user:password@]host[/prefix].",
+)
 @click.option("--keep-uncertain", metavar="DIR", help="Save the least certain moments as clips.")
 @click.option("--quota", metavar="MB", type=_POSITIVE, default=500, help="For DIR.  [default: 500]")
 @model_options

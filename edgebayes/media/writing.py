@@ -40,10 +40,10 @@ class ClipWriter:
         self._samples_written = 0
         if size:
             self._video = container.add_stream("libx264", 30, _REAL_TIME if real_time else _COMPACT)
-            self._video.thread_count = 1 if real_time else 0
-            self._video.width, self._video.height = (length + length % 2 for length in size)
-            self._video.time_base = Fraction(1, _TICKS_PER_SECOND)
-            self._video.codec_context.time_base = self._video.time_base
+            encoder = self._video.codec_context
+            encoder.thread_count = 1 if real_time else 0
+            encoder.width, encoder.height = (length + length % 2 for length in size)
+            self._video.time_base = encoder.time_base = Fraction(1, _TICKS_PER_SECOND)
         if sample_rate:
             self._sample_rate = sample_rate
             stored_rate = sample_rate if sample_rate in _AAC_RATES else 48_000

@@ -1,8 +1,10 @@
 """Real devices without hardware: a camera on loopback, a sound server and an MQTT broker."""
 
 import contextlib
+import getpass
 import itertools
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -196,3 +198,32 @@ def _end(process):
     if process:
         process.kill()
         process.wait()
+
+
+class Broker:
+    """Mosquitto on loopback. It keeps its subscribers' sessions across a restart."""
+
+    def __init__(self, folder):
+        self.port = free_port()
+        self._settings = folder / "mosquitto.conf"
+        self._settings.write_text(
+            f"listener {self.port} 127.0.0.1\npassword_file {folder}/passwords\n"
+            f"persistence true\npersistence_location {folder}/\nuser {getpass.getuser()}\n"
+        )
+        add_user = ["mosquitto_passwd", "-c", "-b", folder / "passwords", "device", "s3cret/#"]
+        subprocess.run(add_user, check=True, capture_output=True)
+        self.url = f"mqtt://device:s3cret%2F%23@127.0.0.1:{self.port}/site/kitchen"
+
+    def start(self):
+        command = [find_program("mosquitto"), "-c", self._settings]
+        self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        wait_until(lambda: is_listening(self.port))
+        return self
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
+
+def find_program(name):
+    return shutil.which(name) or shutil.which(name, path="/usr/sbin")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edgebayes import Belief, Prediction
 from edgebayes.bundle import AudioInput, Bundle, Dense, LayerHead, Modality, VideoInput, Windowing
 from edgebayes.compute import ov, store_graph
 from edgebayes.media import write_clip
@@ -69,3 +70,24 @@ def _pitches(samples):
     parts = [ops.matmul(blocks, np.float32(it(phases)), False, False) for it in (np.cos, np.sin)]
     size = ops.sqrt(ops.add(*(ops.multiply(part, part) for part in parts)))
     return store_graph(ov.Model(ops.reduce_mean(size, [1]), [wave]))
+
+
+def prediction(label, end, certain=True, uncertainty=0.1):
+    """A prediction about the second before `end`, without running a model."""
+    belief = Belief(True, None, label, 0.9, 0.3, 0.01, np.float32([0.9, 0.06, 0.04]), 1.0)
+    beliefs = {"video": belief, "audio": Belief(False, "silent")}
+    answer = (label, 0.9, certain, uncertainty, 0.3, 0.01, belief.probabilities)
+    return Prediction(*answer, beliefs, LABELS, 0.1, "test", end - 1, end)
+
+
+def reasons(prediction):
+    return tuple(belief.reason for belief in prediction.modalities.values())
+
+
+def until(stream, condition, seconds=30):
+    """The predictions up to and including the first that meets the condition."""
+    seen = [next(stream)]
+    while not condition(seen[-1]):
+        assert seen[-1].end - seen[0].end < seconds, [reasons(it) for it in seen]
+        seen.append(next(stream))
+    return seen
