@@ -11,6 +11,7 @@ import pytest
 import timm
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 import edgebayes as eb
 from edgebayes.bundle import Trust, read_bundle
@@ -19,7 +20,8 @@ from edgebayes.errors import ExportError, InputError
 from edgebayes.features import motion
 from edgebayes_export.exporting import Source, build_bundle
 from edgebayes_export.formats import draw_inputs, write_onnx, write_openvino
-from export.zoo import CHAINS, GRAPHS, Custom, ours
+from edgebayes_export.formats.onnx_graph import to_onnx
+from export.zoo import CHAINS, GRAPHS, Custom, ours, trained_batch_norm
 
 
 def pretrained_shape(name):
@@ -28,7 +30,25 @@ def pretrained_shape(name):
     return nn.Sequential(backbone, ours(backbone(torch.zeros(2, 3, size, size)).shape[1], 4))
 
 
+def many_operations(self, x):
+    x = F.pad(x[:, :, ::2, 1:], (1, 0, 2, 2), "reflect")
+    x = self.norm(self.leaky(F.hardswish(x) + F.hardsigmoid(x) * F.mish(x)))
+    x = torch.cat([F.avg_pool2d(x, 3, 2, 1), F.adaptive_avg_pool2d(x, 4)], 1).flatten(2)[:, 1]
+    x = torch.where((x > 0) & (x != 1), F.softplus(x), F.gelu(x, approximate="tanh")).clamp(-1, 2)
+    x = F.normalize(x.gather(1, torch.arange(16)[None] % 5)).expand(2, -1).log_softmax(1)
+    return self.out(4 * x.amax(0, keepdim=True))
+
+
 MODULES = {
+    "many operations": (
+        lambda: Custom(
+            many_operations,
+            leaky=nn.PReLU(2),
+            norm=trained_batch_norm(nn.BatchNorm2d, 2),
+            out=ours(16, 4),
+        ),
+        (2, 8, 8),
+    ),
     **{name: CHAINS[name] for name in ("every activation", "dropout in eval mode")},
     **{name: GRAPHS[name] for name in GRAPHS if name.startswith(("ensemble", "bayesian-torch"))},
     **{name: GRAPHS[name] for name in ("residual", "dropout between blocks", "vbll dense")},
@@ -76,6 +96,20 @@ def test_both_formats_agree_with_the_runtime(name, tmp_path):
     expected = eb.Model(bundle, samples=7, seed=5).predict(input=x[0])
     assert_agrees(run_onnx(tmp_path / "m.onnx", inputs), expected)
     assert_agrees(run_openvino(tmp_path / "m.xml", inputs), expected)
+
+
+def test_operations_that_only_other_frameworks_produce():
+    ops, x = ov.opset13, torch.rand(2, 3, 6, 5).numpy()
+    parameter = ops.parameter(x.shape, np.float32)
+    parameter.output(0).get_tensor().set_names({"x"})
+    normalised = ops.batch_norm_inference(parameter, *torch.rand(4, 3).numpy(), 1e-3)
+    bounds = np.array([[-1, 9, 1], [0, 2, 0], [1, 1, 2]])
+    sliced = ops.strided_slice(normalised, *bounds, [0, 1, 0], [0, 0, 1], [], [1, 0, 0])
+    sliced.output(0).get_tensor().set_names({"y"})
+    model = ov.Model([sliced], [parameter])
+    expected = run_openvino(model, {"x": x})["y"]
+    assert expected.shape == (2, 3, 5)
+    np.testing.assert_allclose(run_onnx(to_onnx(model, {}), {"x": x})["y"], expected, atol=1e-5)
 
 
 def test_the_temperature_is_applied(tmp_path):

@@ -48,6 +48,7 @@ LAYERS = {
     "an unknown operation": (lambda: doing(torch.special.bessel_j0), "aten::special_bessel_j0"),
     "frozen torchbnn": (lambda: frozen(torchbnn.BayesLinear(0, 0.1, 12, 12)), "is frozen"),
     "frozen blitz": (lambda: frozen(blitz.BayesianLinear(12, 12)), "is frozen"),
+    "lazy": (lambda: nn.LazyLinear(12), "has no weights yet"),
     "NaN": (broken, "holds NaN in weight"),
     "another width": (lambda: nn.Linear(7, 12), r"fails on an input of shape \(1, 12\)"),
 }

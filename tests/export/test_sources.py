@@ -56,6 +56,14 @@ def test_a_timm_backbone_runs_once_before_a_native_head(tmp_path):
     assert (head.features, len(head.layers)) == (backbone.num_features, 1)
 
 
+def test_dropout_inside_a_transformer_is_sampled(tmp_path):
+    encoder = nn.TransformerEncoderLayer(12, 2, 16, batch_first=True)
+    module = Custom(lambda self, x: self.encoder(x)[:, 0].squeeze(), encoder=encoder).eval()
+    head = exported_head(module, tmp_path / "m.ebm", (5, 12))
+    assert [noise.name for noise in head.noise] == [f"encoder.dropout{n}" for n in ("1", "", "2")]
+    assert head.max_passes > 1
+
+
 def test_token_ids_stay_integers(tmp_path):
     module = nn.Sequential(nn.Embedding(20, 4), nn.Flatten(), ours(12, 4))
     ebx.export(module, tmp_path / "m.ebm", np.array([[3, 19, 0]]))

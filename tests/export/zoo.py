@@ -7,6 +7,7 @@ import torchbnn
 import vbll
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils.parametrizations import spectral_norm
 
 from edgebayes_export import nn as ebnn
 
@@ -123,6 +124,11 @@ CHAINS = {
     ),
     "one layer called twice": (lambda: nn.Sequential(*[ours(12, 12), nn.Tanh()] * 2), FLAT),
     "hand-written": (lambda: Custom(hand_written, mean=nn.Linear(12, 4)), FLAT),
+    "scripted backbone": (
+        lambda: nn.Sequential(torch.jit.script(convolutions()), nn.Flatten(), ours(36, 4)),
+        IMAGE,
+    ),
+    "spectral norm": (lambda: nn.Sequential(spectral_norm(nn.Linear(12, 8)), ours(8, 4)), FLAT),
     "an assertion": (lambda: Custom(guarded, out=ours(12, 4)), FLAT),
 }
 
@@ -182,6 +188,13 @@ GRAPHS = {
             *(nn.Flatten(), nn.Dropout(0.2), nn.Linear(16, 4)),
         ),
         IMAGE,
+    ),
+    "blitz LSTM": (
+        lambda: Custom(
+            lambda self, x: self.lstm(x)[0][:, -1],
+            lstm=blitz.BayesianLSTM(12, 4, posterior_rho_init=-2),
+        ),
+        TOKENS,
     ),
     "ensemble": (
         lambda: nn.Sequential(

@@ -36,18 +36,16 @@ def check_conversion(traced: Traced, examples: Sequence[Tensor]) -> None:
             )
 
 
-def check_passes(modality: Modality, traced: Traced, examples: Sequence[Tensor]) -> None:
+def check_passes(modality: Modality, traced: Traced, example: Tensor) -> None:
     """Insist that the runtime's passes have the mean and the spread of the module's own."""
     noisy_layers = {draw.layer for draw in traced.draws}
-    expected = [sample_module(traced.module, traced.adapter(x), noisy_layers) for x in examples]
-    features = [example.numpy() for example in examples]
+    expected = sample_module(traced.module, traced.adapter(example), noisy_layers)
+    if not np.isfinite(expected).all():
+        raise ExportError("The module gives NaN or infinity in some passes.")
+    features = example.numpy()
     if modality.backbone:
-        features = list(map(CompiledGraph(modality.backbone), features))
-    samples = _PASSES_PER_SOURCE_PASS * max(map(len, expected))
-    engine = open_engine(modality.head, Sampling(samples))
-    actual = engine.logits(np.stack([row.ravel() for row in features]))
-    for source, exported in zip(expected, actual, strict=True):
-        if not np.isfinite(source).all():
-            raise ExportError("The module gives NaN or infinity in some passes.")
-        if mismatch := find_mismatch(source, exported):
-            raise ExportError(f"The export does not match the module: {mismatch}.")
+        features = CompiledGraph(modality.backbone)(features)
+    engine = open_engine(modality.head, Sampling(_PASSES_PER_SOURCE_PASS * len(expected)))
+    (actual,) = engine.logits(features.reshape(1, -1))
+    if mismatch := find_mismatch(expected, actual):
+        raise ExportError(f"The export does not match the module: {mismatch}.")

@@ -12,14 +12,13 @@ from edgebayes.compute import store_graph
 from edgebayes.errors import ExportError, InputError
 from edgebayes_export.checking import check_conversion, check_passes
 from edgebayes_export.exporting.sources import Audio, FramesToInput, Source, Video
-from edgebayes_export.importing import Traced, prepare, trace
+from edgebayes_export.importing import Traced, export_settings, prepare, trace
 from edgebayes_export.lowering import split
 
 
 def build_modality(name: str, source: Source, windowing: Windowing | None) -> Modality:
     """The caller's module and torch's generator are left as they were."""
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with export_settings():
         spec, examples, adapter = _describe_input(source.input, windowing)
         module = prepare(source.module, adapter(examples[0]), source.dropout)
         traced = trace(module, examples[0], adapter)
@@ -28,7 +27,7 @@ def build_modality(name: str, source: Source, windowing: Windowing | None) -> Mo
         is_media = not isinstance(spec, ArrayInput)
         backbone, head = split(traced, examples[-1].numpy(), needs_backbone=is_media)
         modality = Modality(spec, head, backbone)
-        check_passes(modality, traced, examples)
+        check_passes(modality, traced, examples[-1])
     if not traced.draws:
         warnings.warn(
             f"The module for {name!r} draws no noise, so its mutual information is always zero. "

@@ -50,6 +50,11 @@ def _reduction(kind: str) -> Translation:
     return lambda write, op: write(kind, op.x, op.integers(1), keepdims=op.options["keep_dims"])
 
 
+def _logical(kind: str) -> Translation:
+    """For OpenVINO's logical operations, and its bitwise ones, which torch uses on booleans."""
+    return lambda write, op: write(kind if op.dtype == bool else f"Bitwise{kind}", *op.inputs)
+
+
 def _reshape(write: Write, op: Operation) -> str:
     return write("Reshape", op.x, op.shape)
 
@@ -209,9 +214,6 @@ _OTHER_NAME = {
     "GreaterEqual": "GreaterOrEqual",
     "HSwish": "HardSwish",
     "LessEqual": "LessOrEqual",
-    "LogicalAnd": "And",
-    "LogicalNot": "Not",
-    "LogicalOr": "Or",
     "Maximum": "Max",
     "Minimum": "Min",
     "Multiply": "Mul",
@@ -227,6 +229,10 @@ TRANSLATIONS: dict[str, Translation] = {
     **{kind: _renamed(kind) for kind in _SAME_NAME.split()},
     **{kind: _renamed(other) for kind, other in _OTHER_NAME.items()},
     **{kind: _reduction(kind) for kind in _REDUCTIONS.split()},
+    **{
+        family + kind: _logical(kind)
+        for family, kind in itertools.product(("Logical", "Bitwise"), ("And", "Not", "Or"))
+    },
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze"), _reshape),
     **dict.fromkeys(("Convert", "ConvertLike"), _cast),
     **dict.fromkeys(("Convolution", "GroupConvolution"), _convolution),
@@ -241,6 +247,9 @@ TRANSLATIONS: dict[str, Translation] = {
     "Concat": lambda write, op: write("Concat", *op.inputs, axis=op.options["axis"]),
     "Elu": lambda write, op: write("Elu", op.x, alpha=op.options["alpha"]),
     "Gather": _gather,
+    "GatherElements": lambda write, op: write(
+        "GatherElements", *op.inputs, axis=op.options["axis"]
+    ),
     "Gelu": lambda write, op: write(
         "Gelu", op.x, approximate="tanh" if op.options["approximation_mode"] == "TANH" else "none"
     ),

@@ -72,6 +72,8 @@ class SuppliedNoise(TorchFunctionMode):
             return drawn
         if func in _FUNCTIONS and "out" not in options:
             return _FUNCTIONS[func](self, *args, **options)
+        if func is torch.vdot:  # spectral normalisation calls it, and OpenVINO knows only `dot`
+            func = torch.dot
         return func(*args, **kwargs)
 
     def _current(self, tensor: Tensor) -> Tensor:

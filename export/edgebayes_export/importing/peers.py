@@ -5,6 +5,7 @@ their class's name, so that no peer library is imported.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -65,7 +66,7 @@ def replaced_forward(layer: nn.Module, forward: Forward) -> Iterator[None]:
 
 
 def _plain_forward(layer: nn.Module) -> Forward | None:
-    forward = type(layer).forward  # a subclass with a forward of its own is left to it
+    forward = inspect.getattr_static(type(layer), "forward")  # a subclass may have its own
     if forward is VariationalLinear.forward:
         return _plain_variational
     origin = _package(forward), getattr(forward, "__qualname__", "")

@@ -1,6 +1,8 @@
 """A private copy of the caller's module, in the modes in which it is to be sampled."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -11,6 +13,19 @@ from edgebayes.errors import ExportError
 from edgebayes_export.importing.peers import expose_single_passes, is_frozen
 from edgebayes_export.importing.probe import Probe, describe_layer
 from edgebayes_export.nn.heads import TrainingDropout
+
+
+@contextmanager
+def export_settings() -> Iterator[None]:
+    """The state of torch that everything here runs in. All of it is put back afterwards."""
+    distribution, attention = torch.distributions.Distribution, torch.backends.mha
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), ExitStack() as restore:
+        restore.callback(distribution.set_default_validate_args, distribution._validate_args)
+        restore.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        torch.default_generator.manual_seed(0)
+        distribution.set_default_validate_args(False)  # each such assertion would cost a probe
+        attention.set_fastpath_enabled(False)  # it skips a transformer's dropout layers
+        yield
 
 
 def prepare(module: nn.Module, example: Tensor, dropout: bool | None = None) -> nn.Module:
@@ -67,6 +82,8 @@ def _refuse_unusable(module: nn.Module, name: str, layer: nn.Module) -> None:
             "weights. Unfreeze it before export."
         )
     for key, values in layer.named_parameters(recurse=False):
+        if nn.parameter.is_lazy(values):
+            raise ExportError(f"{describe_layer(module, name)} has no weights yet. Train it first.")
         if values.isnan().any():
             raise ExportError(f"{describe_layer(module, name)} holds NaN in {key}.")
 

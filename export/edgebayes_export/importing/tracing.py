@@ -2,8 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,7 +48,7 @@ def trace(module: nn.Module, example: Tensor, adapter: nn.Module | None = None) 
     """Convert a prepared module, or refuse by name the layer that a graph cannot stand for."""
     adapter = adapter or nn.Identity()
     adapted = adapter(example)
-    with drawing_weights(module), _without_argument_checks(), warnings.catch_warnings():
+    with drawing_weights(module), warnings.catch_warnings():
         probe = Probe(module, adapted)
         _refuse_hidden_randomness(probe, Probe(module, adapted))
         _refuse_branches(module, adapted, probe)
@@ -84,18 +83,6 @@ def _refuse_branches(module: nn.Module, example: Tensor, probe: Probe) -> None:
             "`.numpy()`), and a graph would keep the example's value for every input. "
             "Compute with tensors instead, as `torch.where` does."
         )
-
-
-@contextmanager
-def _without_argument_checks() -> Iterator[None]:
-    """Spares `_refuse_branches` a run for each assertion inside `torch.distributions`."""
-    distribution = torch.distributions.Distribution
-    before = distribution._validate_args
-    distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        distribution.set_default_validate_args(before)
 
 
 def _convert(one_pass: _OnePass, inputs: tuple[Tensor, ...]) -> ov.Model:

@@ -11,7 +11,7 @@ from edgebayes.errors import ExportError
 def logits_of(output: Any) -> Tensor:
     """The tensor itself, the first of a tuple such as (logits, kl), or a field named `logits`."""
     if isinstance(output, Tensor):
-        return output
+        return output[None] if output.dim() == 1 else output  # `squeeze()` drops a batch of 1
     if isinstance(output, Mapping) and "logits" in output:
         return logits_of(output["logits"])
     for field in ("logits", "predictive"):  # vbll returns `.predictive.logits`
