@@ -46,8 +46,10 @@ def command(
 
     check_writable(output)
     file_format = file_format or _FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), "bundle")
-    if file_format != "bundle" and Path(output).resolve() == Path(source).resolve():
-        raise click.UsageError(f"A standard graph would overwrite its own source, {source}.")
+    written = [Path(output), *([Path(output).with_suffix(".bin")] * (file_format == "openvino"))]
+    for given in filter(None, (source, factory["checkpoint"], factory["example"])):
+        if Path(given).resolve() in map(Path.resolve, written):
+            raise click.UsageError(f"Writing {output} would overwrite the input {given}.")
     with warnings.catch_warnings(record=True) as caught:
         bundle = _bundle_from(source, **factory)
     for warning in caught:

@@ -123,6 +123,7 @@ def test_several_modalities_go_into_one_bundle_and_one_onnx_file(factories):
         ("factories:table --shape 99999,99999", "a shape of 1 to"),
         ("factories:table --shape six", "such as 3,32,32"),
         ("factories:table --example other.pt", "as a .npy file"),
+        ("factories:table --shape 6 --checkpoint m.bin --format openvino", "would overwrite"),
         ("factories:table", "--shape"),
         ("factories:absent --shape 6", "no attribute 'absent'"),
         ("absent:table --shape 6", "No module named 'absent'"),

@@ -2,13 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import blitz.modules as blitz
 import msgspec
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from edgebayes.bundle import Activation, Affine, Dense, Dropout, LayerHead
-from edgebayes.compute import available_devices, ov, read_graph
+from edgebayes.compute import CompiledGraph, available_devices, ov, read_graph
 from edgebayes.errors import BundleError, InputError
 from edgebayes.head import NativeEngine, Sampling, graph_engine
 from edgebayes.head.graph_engine import GraphEngine, graph_for
@@ -141,6 +143,13 @@ def test_graph_heads_stay_right_in_float16(name):
     head = graph_head(name)
     assert (head.max_passes > 1) == ("convolution" not in name)
     assert_right_in_float16(head, floats(1, head.features))
+
+
+def test_large_token_ids_survive_float16():
+    module = nn.Sequential(blitz.BayesianEmbedding(70_000, 2, posterior_rho_init=-3), nn.Flatten())
+    tokens = np.array([[69_999, 4097]])
+    modality = build_bundle({"input": Source(module, tokens)}).modalities["input"]
+    assert_right_in_float16(modality.head, CompiledGraph(modality.backbone)(tokens))
 
 
 def test_passes_stay_off_the_leading_axis_of_a_static_graph():

@@ -5,6 +5,7 @@ import blitz.modules as blitz
 import torch
 import torchbnn
 import vbll
+from bayesian_torch.models.dnn_to_bnn import dnn_to_bnn
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import spectral_norm
@@ -59,6 +60,13 @@ def bayesian_torch_convolution(kind):
     return Custom(forward, convolution=kind(1, 6, 3, posterior_rho_init=-1), out=nn.Linear(6, 4))
 
 
+def converted_by_bayesian_torch():
+    module = two_layers(nn.Linear)
+    prior = {"prior_mu": 0, "prior_sigma": 1, "posterior_mu_init": 0, "posterior_rho_init": -3}
+    dnn_to_bnn(module, prior | {"type": "Flipout", "moped_enable": True, "moped_delta": 0.5})
+    return module
+
+
 def two_layers(kind, *prior):
     return nn.Sequential(kind(*prior, 12, 16), nn.ReLU(), kind(*prior, 16, 4))
 
@@ -106,6 +114,7 @@ CHAINS = {
     ),
     "bayesian-torch": (lambda: bayesian_torch_hybrid(bt.LinearReparameterization), IMAGE),
     "bayesian-torch flipout": (lambda: bayesian_torch_hybrid(bt.LinearFlipout), IMAGE),
+    "dnn_to_bnn": (converted_by_bayesian_torch, FLAT),
     "blitz": (lambda: two_layers(blitz_linear), FLAT),
     "blitz without bias": (lambda: blitz.BayesianLinear(12, 4, False, posterior_rho_init=-2), FLAT),
     "torchbnn": (lambda: two_layers(torchbnn.BayesLinear, 0, 0.2), FLAT),

@@ -18,6 +18,8 @@ from edgebayes_export.lowering.patterns import RESHAPES, Patterns, descendants, 
 
 _VALUES_PER_CALL = 2**20  # in the largest tensor; more would only spill out of the cache
 _TRIAL_PASSES = 3
+_INDICES = (ov.Type.i32, ov.Type.i64)
+_BASE = np.int32(2048)  # float16 holds every whole number up to this
 
 
 def split_graph(
@@ -27,14 +29,15 @@ def split_graph(
     noisy = [node for node in model.get_ordered_ops() if patterns.is_noisy(node.output(0))]
     readers = _readers_by_feature(model, patterns, noisy)
     values = [inputs[0].get_source_output() for inputs in readers]
+    packed = list(map(_pack, values))
     backbone = None
     if needs_backbone or not _is_input(values, patterns.input):
-        backbone = cut_backbone(patterns.input, values)
+        backbone = cut_backbone(patterns.input, packed)
 
-    features = ops.parameter([1, sum(map(size, values))], np.float32)
-    parts = ops.variadic_split(features, np.int64(1), np.array([size(v) for v in values]))
+    features = ops.parameter([1, sum(map(size, packed))], np.float32)
+    parts = ops.variadic_split(features, np.int64(1), np.array(list(map(size, packed))))
     for value, inputs, part in zip(values, readers, parts.outputs(), strict=True):
-        restored = ops.convert(reshape(part, *value.shape), value.element_type)
+        restored = _unpack(part, like=value)
         for port in inputs:
             port.replace_source_output(restored.output(0))
 
@@ -59,6 +62,22 @@ def cut_backbone(source: ov.Node, values: list[ov.Output]) -> Graph:
     """The graph from the parameter `source` to `values`, flattened and joined as (1, features)."""
     rows = [ops.convert(reshape(value, 1, -1), ov.Type.f32) for value in values]
     return store_graph(ov.Model([ops.concat(rows, 1) if rows[1:] else rows[0]], [source]).clone())
+
+
+def _pack(value: ov.Output) -> ov.Output:
+    """Features are floats, and float16 would round an index. So it travels as two digits."""
+    if value.element_type not in _INDICES:
+        return value
+    whole = ops.convert(reshape(value, 1, -1), ov.Type.i32)
+    high = ops.divide(whole, _BASE)
+    return ops.concat([high, ops.subtract(whole, ops.multiply(high, _BASE))], 1).output(0)
+
+
+def _unpack(part: ov.Output, like: ov.Output) -> ov.Node:
+    if like.element_type in _INDICES:
+        high, low = ops.split(ops.convert(part, ov.Type.i32), np.int64(1), 2).outputs()
+        part = ops.add(ops.multiply(high, _BASE), low)
+    return ops.convert(reshape(part, *like.shape), like.element_type)
 
 
 def _readers_by_feature(
