@@ -7,6 +7,7 @@ from edgebayes.bundle.inputs import ArrayInput, AudioInput, Input, VideoInput, W
 from edgebayes.bundle.layers import Activation, Affine, Dense, Dropout, Layer, LayerHead
 from edgebayes.bundle.manifest import Bundle, Modality
 from edgebayes.bundle.record import Floats, Graph
+from edgebayes.bundle.sequence import SequenceInput
 
 __all__ = [
     "FORMAT_VERSION",
@@ -28,6 +29,7 @@ __all__ = [
     "Levels",
     "Modality",
     "Rule",
+    "SequenceInput",
     "Trust",
     "VideoInput",
     "Windowing",

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from edgebayes.bundle.record import Graph, Record, require
+from edgebayes.bundle.sequence import SequenceInput
 
 MAX_WINDOW_SECONDS = 60.0
 
@@ -54,7 +55,7 @@ class AudioInput(Record, frozen=True, tag="audio"):
         require(1_000 <= self.sample_rate <= 192_000, "the sample rate must be 1 to 192 kHz")
 
 
-Input = ArrayInput | VideoInput | AudioInput
+Input = ArrayInput | VideoInput | AudioInput | SequenceInput
 
 
 class Windowing(Record, frozen=True):

@@ -9,6 +9,7 @@ from edgebayes.bundle.calibration import Calibration, Trust
 from edgebayes.bundle.heads import Head
 from edgebayes.bundle.inputs import AudioInput, Input, VideoInput, Windowing
 from edgebayes.bundle.record import Graph, Record, require
+from edgebayes.bundle.sequence import SequenceInput
 
 
 class Modality(Record, frozen=True):
@@ -55,3 +56,7 @@ class Bundle(Record, frozen=True):
             if isinstance(modality.input, VideoInput | AudioInput):
                 require(self.windowing, f"{name} needs windowing")
                 require(modality.backbone, f"{name} needs a backbone")
+            if isinstance(modality.input, SequenceInput):
+                require(self.windowing, f"{name} needs windowing")
+                fits = not modality.backbone and modality.head.features == modality.input.features
+                require(fits, f"the {name} head does not take what its sequence model gives")

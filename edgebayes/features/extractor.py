@@ -3,23 +3,23 @@
 import functools
 import hashlib
 import itertools
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from edgebayes.bundle import ArrayInput, AudioInput, Graph, Input, Windowing
+from edgebayes.bundle import ArrayInput, AudioInput, Graph, Input, SequenceInput, Windowing
 from edgebayes.errors import InputError, MediaError
 from edgebayes.features.array import ArrayEncoder
 from edgebayes.features.audio import AudioEncoder
 from edgebayes.features.observation import MISSING, Observation, Track, Window
+from edgebayes.features.sequence import SequenceEncoder
 from edgebayes.features.video import VideoEncoder
 from edgebayes.features.windows import slide
 from edgebayes.files import StrPath
 from edgebayes.media import Clip, open_clip, timed_frames, timed_sounds
+from edgebayes.sequence.files import SEQUENCE_SUFFIXES, read_recordings
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _RATES = {"fps", "sample_rate"}
@@ -42,7 +42,8 @@ class Extractor:
         self.names = tuple(backbones)
         self.windowing = windowing
         self.arrays: dict[str, ArrayEncoder] = {}
-        self.media: dict[str, VideoEncoder | AudioEncoder] = {}
+        self.media: dict[str, VideoEncoder | AudioEncoder | SequenceEncoder] = {}
+        self.sequences: dict[str, SequenceEncoder] = {}
         self._backbones = dict(backbones)
         self._devices = {name: (devices or {}).get(name, "CPU") for name in backbones}
         self._threads = threads
@@ -51,7 +52,11 @@ class Extractor:
             if isinstance(spec, ArrayInput):
                 self.arrays[name] = ArrayEncoder(name, spec, backbone, *place)
                 continue
-            assert backbone and windowing  # a bundle checks both
+            assert windowing  # a bundle checks this, and the backbone
+            if isinstance(spec, SequenceInput):
+                self.media[name] = self.sequences[name] = SequenceEncoder(name, spec, windowing)
+                continue
+            assert backbone
             if isinstance(spec, AudioInput):
                 self.media[name] = AudioEncoder(spec, backbone, windowing.length, *place)
             else:
@@ -71,8 +76,9 @@ class Extractor:
         settings = (self._backbones, self.windowing, self._devices)
         digest.update(msgspec.json.encode(settings, enc_hook=absorb))
         package = Path(__file__).parents[1]
-        for source in sorted([*package.glob("features/*.py"), *package.glob("media/*.py")]):
-            digest.update(source.read_bytes())
+        for stage in ("features", "media", "sequence"):
+            for source in sorted(package.glob(f"{stage}/*.py")):
+                digest.update(source.read_bytes())
         return digest.hexdigest()[:24]
 
     def tracks(self) -> dict[str, Track]:
@@ -80,12 +86,13 @@ class Extractor:
         return {name: encoder.track() for name, encoder in self.media.items()}
 
     def from_file(self, path: StrPath, *, dense: bool = False) -> Iterator[Window]:
-        """The windows of a media file, or the one example in a `.npy` or `.npz` file."""
-        if Path(path).suffix.lower() in ARRAY_SUFFIXES:
+        """The windows of a media file, or the one example in a `.npy`, `.npz` or `.csv` file."""
+        if Path(path).suffix.lower() in (SEQUENCE_SUFFIXES if self.sequences else ARRAY_SUFFIXES):
             yield from self._from_array_file(path, dense)
             return
-        if not self.media:
-            raise MediaError(f"Cannot use {path}: this model takes arrays, as .npy or .npz files.")
+        if len(self.media) == len(self.sequences):
+            wanted = "sequences, as .csv," if self.sequences else "arrays, as"
+            raise MediaError(f"Cannot use {path}: this model takes {wanted} .npy or .npz files.")
         with open_clip(path, self._threads) as clip:
             yield from self.from_clip(clip, dense=dense)
 
@@ -105,6 +112,10 @@ class Extractor:
         for name, value in self.select(inputs).items():
             if name in self.arrays:
                 fixed[name] = Observation(self.arrays[name].encode(value))
+            elif name in self.sequences and dense:
+                feeds[name] = self.sequences[name].timed(value)
+            elif name in self.sequences:
+                fixed[name] = self.sequences[name].observe(value)
             elif isinstance(self.media[name], VideoEncoder):
                 feeds[name] = timed_frames(value, inputs.get("fps"))
             else:
@@ -135,16 +146,17 @@ class Extractor:
             yield Window(window.start, window.end, {**absent, **window.observations, **fixed})
 
     def _from_array_file(self, path: StrPath, dense: bool) -> Iterator[Window]:
+        recordings = read_recordings(path, "")
         try:
-            stored = np.load(path, allow_pickle=False)
-            if isinstance(stored, np.ndarray):
-                if len(self.names) > 1:
+            if "" in recordings:
+                takers = [*self.arrays, *self.sequences] or self.names
+                if len(takers) > 1:
                     raise InputError(f"save one array for each of {self.names} in an .npz file")
-                inputs = {self.names[0]: stored}
+                name, recording = takers[0], recordings[""]
+                encoder = self.sequences.get(name)
+                inputs = {name: recording.arranged(encoder.spec.columns if encoder else None)}
             else:
-                with stored:
-                    inputs = {name: array[()] for name, array in stored.items()}
+                inputs = {name: recording.frames[()] for name, recording in recordings.items()}
             yield from self.from_arrays(inputs, dense=dense)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            cause = getattr(error, "strerror", None) or str(error).rstrip(".")
-            raise MediaError(f"Cannot read {path}: {cause}.") from error
+        except ValueError as error:
+            raise MediaError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error

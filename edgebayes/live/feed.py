@@ -10,10 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from edgebayes.errors import InputError
+from edgebayes.features.sequence import Samples
 from edgebayes.live.capture import Link, Source
 from edgebayes.live.clock import FrameClock, SampleClock
 from edgebayes.media import Frame, Sound
 from edgebayes.media.arrays import as_mono, as_pixels, check_rate
+from edgebayes.sequence.batch import as_frames
 
 _OLDEST, _NEWEST = 600.0, 1.0  # seconds around now; further off, a time is from another clock
 
@@ -48,7 +50,21 @@ class _Sounds:
         return None if time is None else Sound(time, samples, rate)
 
 
-_STAMPERS: dict[str, Callable[[], Stamper]] = {"video": _Frames, "audio": _Sounds}
+class _Samples:
+    def __init__(self) -> None:
+        self._clock = FrameClock()
+
+    def __call__(self, value: Any, time: float | None, sample_rate: int | None) -> Samples:
+        values = as_frames(value, None, "a frame").reshape(1, -1).copy()
+        time = clock.monotonic() if time is None else time
+        return Samples(time, self._clock.end_of(time) - time, values)
+
+
+_STAMPERS: dict[str, Callable[[], Stamper]] = {
+    "video": _Frames,
+    "audio": _Sounds,
+    "sequence": _Samples,
+}
 
 
 class Feed(Source):
@@ -72,8 +88,9 @@ class Feed(Source):
         """Add the newest value of one or more modalities, named as in `Model.predict`.
 
         `video=` is one frame, RGB uint8 (height, width, 3). `audio=` is the next block, (samples,)
-        or (samples, channels), with `sample_rate=`. `time` is when the frame or the block's first
-        sample was captured, by `time.monotonic()`; by default it has only just arrived.
+        or (samples, channels), with `sample_rate=`. A sequence modality takes one frame. `time` is
+        when the frame or the block's first sample was captured, by `time.monotonic()`; by default
+        it has only just arrived.
         """
         now = clock.monotonic()
         if time is not None and not (isinstance(time, Real) and -_NEWEST < now - time < _OLDEST):

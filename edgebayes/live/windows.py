@@ -7,11 +7,16 @@ from typing import Any, Self
 from edgebayes.errors import InputError
 from edgebayes.features import MISSING, Extractor, Window
 from edgebayes.features.audio import AudioEncoder
+from edgebayes.features.sequence import SequenceEncoder
 from edgebayes.features.video import VideoEncoder
 from edgebayes.live.capture import Capture, Inlet, Source
 from edgebayes.live.channel import Channel
 
-_KINDS: dict[type, str] = {VideoEncoder: "video", AudioEncoder: "audio"}
+_KINDS: dict[type, str] = {
+    VideoEncoder: "video",
+    AudioEncoder: "audio",
+    SequenceEncoder: "sequence",
+}
 _GRACE = 0.2  # seconds that a window waits for a sensor that is running late
 _POLL = 0.004
 _PADDING = 0.1  # seconds at the end of a file that earn no window of their own
