@@ -1,0 +1,148 @@
+"""Times `model.predict` beside hand-written Monte Carlo heads in torch, ONNX Runtime and OpenVINO.
+
+python benchmarks/head.py [--avx2] [--main]
+"""
+
+import argparse
+import itertools
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import edgebayes as eb
+from edgebayes.bundle import (
+    Activation,
+    ArrayInput,
+    Bundle,
+    Dense,
+    Floats,
+    Layer,
+    LayerHead,
+    Modality,
+    write_bundle,
+)
+from edgebayes.head import simd_level
+from timing import time_side_by_side
+
+# ONNX Runtime has no such setting, so under --avx2 it keeps whatever the processor has.
+AVX2_ONLY = {
+    "EDGEBAYES_SIMD": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+LARGE, MEDIUM, SMALL = (2048, 1024, 512, 54), (960, 256, 256, 10), (128, 128, 64, 10)
+
+
+@dataclass(frozen=True)
+class Case:
+    """The defaults for `rho` are those that bayesian-torch starts its layers with."""
+
+    widths: tuple[int, ...]
+    note: str = ""
+    samples: int = 40
+    batch: int = 1
+    threads: int = 1
+    rho: tuple[float, float] = (-3, 0.1)  # mean and standard deviation
+
+
+MAIN_CASES = [Case(widths) for widths in (LARGE, MEDIUM, SMALL)]
+VARIATIONS = {
+    "T = 10": {"samples": 10},
+    "T = 200": {"samples": 200},
+    "batch 32": {"batch": 32},
+    "2 threads": {"threads": 2},
+    "uneven variances": {"rho": (-3, 0.5)},
+    "tiny variances": {"rho": (-8, 0.1)},
+}
+OTHER_CASES = [
+    *(Case(case.widths, note, **it) for note, it in VARIATIONS.items() for case in MAIN_CASES),
+    Case((1001, 333, 77, 7), "odd widths"),
+    Case((75, 150, 45, 21), "odd widths"),
+]
+
+
+def make_head(case: Case, rng: np.random.Generator) -> LayerHead:
+    layers: list[Layer] = []
+    for inputs, outputs in itertools.pairwise(case.widths):
+        shapes = (outputs, inputs), (outputs,)
+        means = [rng.normal(0, 0.1, shape) for shape in shapes]
+        stds = [np.logaddexp(0, rng.normal(*case.rho, shape)) for shape in shapes]
+        layers += [Dense(*map(np.float32, means + stds)), Activation("relu")]
+    return LayerHead(case.widths[0], tuple(layers[:-1]))
+
+
+def load_model(head: LayerHead, case: Case) -> eb.Model:
+    labels = tuple(map(str, range(head.classes)))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "head.ebm")
+        write_bundle(Bundle(labels, {"input": Modality(ArrayInput((head.features,)), head)}), path)
+        return eb.load(path, samples=case.samples, threads=case.threads)
+
+
+def through_edgebayes(model: eb.Model, batches: Floats) -> Callable[[], object]:
+    single = batches.shape[1] == 1
+    rows = itertools.cycle(batches[:, 0] if single else batches)
+
+    def one() -> object:
+        p = model.predict(input=next(rows))
+        return p.label, p.confidence, p.entropy, p.mutual_information
+
+    def many() -> object:
+        predictions = model.predict_batch(input=next(rows))
+        return [(p.label, p.confidence, p.entropy, p.mutual_information) for p in predictions]
+
+    return one if single else many
+
+
+def measure(case: Case, seconds: float, avx2: bool) -> dict[str, float]:
+    import head_peers  # torch reads the instruction-set cap on import
+
+    rng = np.random.default_rng(0)
+    head = make_head(case, rng)
+    # Many inputs in turn, so that the processor cannot learn where the zeros are.
+    batches = rng.standard_normal((64, case.batch, head.features), np.float32)
+    contenders = {
+        "edgebayes": through_edgebayes(load_model(head, case), batches),
+        **head_peers.hand_written(head, batches, case.samples, case.threads, avx2),
+        "bayesian-torch": head_peers.bayesian_torch(head, batches[0], case.samples),
+    }
+    return time_side_by_side(contenders, seconds)
+
+
+def report(case: Case, times: dict[str, float]) -> str:
+    ours = times["edgebayes"]
+    others = {name: time for name, time in times.items() if name != "edgebayes"}
+    float32 = min(time for name, time in others.items() if name != "openvino default")
+    ratios = [f"{best / ours:.1f}x" for best in (min(others.values()), float32)]
+    microseconds = [f"{time * 1e6:,.{int(time < 1e-4)}f}" for time in times.values()]
+    return table_row(["-".join(map(str, case.widths)), case.note, *microseconds, *ratios])
+
+
+def table_row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--avx2", action="store_true", help="cap everyone that can be to AVX2")
+    parser.add_argument("--main", action="store_true", help="only T = 40, one input, one thread")
+    arguments = parser.parse_args()
+    if arguments.avx2:
+        os.environ.update(AVX2_ONLY)
+
+    print(f"Microseconds a call. SIMD level: {simd_level()}.\n")
+    for case in MAIN_CASES if arguments.main else MAIN_CASES + OTHER_CASES:
+        times = measure(case, 4 if case in MAIN_CASES else 1.5, arguments.avx2)
+        if case is MAIN_CASES[0]:
+            header = ["Head", "Case", *times, "lead", "lead over float32"]
+            print(table_row(header), table_row(["---"] * len(header)), sep="\n")
+        print(report(case, times), flush=True)
+
+
+if __name__ == "__main__":
+    main()
