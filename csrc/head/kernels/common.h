@@ -25,6 +25,15 @@ inline void with_constant(int count, const Body& body) {
   if constexpr (kMost > 1) with_constant<kMost - 1>(count, body);
 }
 
+// A loop that is certain to unroll, so that arrays indexed by it stay in registers.
+template <int kCount, class Body>
+[[gnu::always_inline]] inline void unrolled(const Body& body) {
+  if constexpr (kCount > 0) {
+    unrolled<kCount - 1>(body);
+    body(kCount - 1);
+  }
+}
+
 // Lanes from `column` on that lie within a row of `width` values.
 inline Ints lanes_within(int column, int width) { return Ints(lane_indices()) < width - column; }
 

@@ -86,7 +86,10 @@ inline bool run_float_group(const DenseWeights& layer, const Rows& all_inputs, c
   uint64_t* masks = scratch.masks + group.first * blocks_in(in.width);
   const auto mean = [bias = layer.bias_mean](Floats sum, int at) { return sum + load(bias + at); };
 
-  multiply_floats(in, layer.mean, group.out, masks, threads);
+  const Product<FloatArithmetic> products[] = {{{}, in.data, layer.mean, group.out.data},
+  {{}, squares.data, layer.variance, variance.data}};
+  if (layer.variance) square_rows(in, squares.data);
+  multiply_floats(in, group.out, masks, products, layer.variance ? 2 : 1, threads);
   if (layer.drawn_std) {
     draw_weight_noise(layer, in, group, squares.data);
     return write_outputs(layer, group.out, [=](Floats sum, int row, int at) {
@@ -94,8 +97,6 @@ inline bool run_float_group(const DenseWeights& layer, const Rows& all_inputs, c
     });
   }
   if (layer.variance) {
-    square_rows(in, squares.data);
-    multiply_floats(squares, layer.variance, variance, masks, threads);
     return write_draws(layer, group, mean,
                        [=](int row, int at) { return load(row_of(variance, row) + at); });
   }

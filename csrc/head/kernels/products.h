@@ -5,10 +5,19 @@
 
 namespace edgebayes::head::EDGEBAYES_LEVEL {
 
-// Rows of 32-bit operands, with a mask of the ones that count for each block of each row.
-struct SparseRows {
-  Rows rows;
+// What the products of a layer's mean and variance share: the layout of operands and results,
+// and a mask of the nonzero operands for each block of each row.
+struct Layout {
+  Rows in, out;
   const uint64_t* masks;
+};
+
+template <class Arithmetic>
+struct Product {
+  Arithmetic arithmetic;
+  const float* operands;  // 32 bits each, in the arithmetic's encoding
+  const typename Arithmetic::Weight* weights;
+  float* out;
 };
 
 // The arithmetic of a float32 product.
@@ -24,48 +33,65 @@ struct FloatArithmetic {
 };
 
 // One block of inputs times one tile of outputs, for all rows, while those weights sit in L1.
-template <int kVectors, class Arithmetic>
-void multiply_block(const Arithmetic arithmetic, const SparseRows in, int block,
-                    const typename Arithmetic::Weight* weights, float* out, size_t out_stride) {
+template <int kVectors, int kProducts, class Arithmetic>
+[[gnu::flatten]] void multiply_block(const Layout& layout, const Product<Arithmetic>* given, int start, int block) {
   constexpr int kWidth = kVectors * Arithmetic::kOutputs;
-  constexpr int kLines = kBlock * kVectors * kVectorBytes / 64;
-  const int blocks = blocks_in(in.rows.width);
-  const int lines_per_row = in.rows.count >= 8 ? (kLines + in.rows.count - 1) / in.rows.count : 0;
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(weights) + kLines * 64;
+  constexpr int kBytes = kBlock * kVectors * kVectorBytes;
+  const Rows in = layout.in;
+  const size_t out_stride = layout.out.stride, blocks = blocks_in(in.width);
+  const uint64_t* masks = layout.masks + block;
+  Product<Arithmetic> products[kProducts];
+  unrolled<kProducts>([&](int index) {
+    products[index] = given[index];
+    products[index].operands += block * kBlock;
+    products[index].weights += size_t(start) * padded(in.width) + size_t(block) * kBlock * kWidth;
+    products[index].out += start;
+  });
 
-  for (int row = 0; row < in.rows.count; ++row, out += out_stride) {
-    for (int line = 0; line < lines_per_row; ++line, ahead += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-    }
-    const float* operands = row_of(in.rows, row) + block * kBlock;
-    typename Arithmetic::Sum sums[kVectors] = {};
-    for (uint64_t mask = in.masks[row * blocks + block]; mask; mask &= mask - 1) {
+  for (int row = 0; row < in.count; ++row) {
+    typename Arithmetic::Sum sums[kProducts][kVectors] = {};
+    for (uint64_t mask = masks[row * blocks]; mask; mask &= mask - 1) {
       const size_t input = __builtin_ctzll(mask);
-      const auto* line = weights + input * kWidth;
-#pragma GCC unroll 16
-      for (int vector = 0; vector < kVectors; ++vector) {
-        sums[vector] += Arithmetic::product(operands + input, line + vector * Arithmetic::kOutputs);
+      unrolled<kProducts>([&](int index) {
+        const auto* weights = products[index].weights + input * kWidth;
+        unrolled<kVectors>([&](int vector) {
+          sums[index][vector] += Arithmetic::product(products[index].operands + input,
+                                                     weights + vector * Arithmetic::kOutputs);
+        });
+      });
+    }
+    unrolled<kProducts>([&](int index) {
+      Product<Arithmetic>& product = products[index];
+      // The first 32 rows fetch the next block between them.
+      const uintptr_t ahead = uintptr_t(product.weights) + kBytes + row * (kBytes / 32);
+      if (row < 32 && in.count > 1) {
+        unrolled<(kBytes / 32 + 63) / 64>(
+            [&](int line) { __builtin_prefetch(reinterpret_cast<void*>(ahead + 64 * line)); });
       }
-    }
-#pragma GCC unroll 16
-    for (int vector = 0; vector < kVectors; ++vector) {
-      arithmetic.finish(sums[vector], block, out + vector * Arithmetic::kOutputs);
-    }
+      unrolled<kVectors>([&](int vector) {
+        product.arithmetic.finish(sums[index][vector], block,
+                                  product.out + vector * Arithmetic::kOutputs);
+      });
+      product.operands += in.stride;
+      product.out += out_stride;
+    });
   }
 }
 
+// Runs one or two products. Where the tile is narrow, two share one walk over the masks.
 template <class Arithmetic>
-void multiply(const Arithmetic& arithmetic, const SparseRows& in,
-              const typename Arithmetic::Weight* weights, const Rows& out, int threads = 1) {
+void multiply(const Layout& layout, const Product<Arithmetic>* products, int count,
+              int threads = 1) {
   constexpr int kTile = kTileVectors * Arithmetic::kOutputs;
-  const int inputs = padded(in.rows.width), outputs = padded(out.width);
+  const int outputs = padded(layout.out.width), blocks = blocks_in(layout.in.width);
   parallel_for((outputs + kTile - 1) / kTile, threads, [&](int tile, int) {
-    const int start = tile * kTile, width = least(kTile, outputs - start);
-    with_constant<kTileVectors>(width / Arithmetic::kOutputs, [&](auto vectors) {
-      for (int block = 0; block < blocks_in(inputs); ++block) {
-        const size_t offset = size_t(start) * inputs + size_t(block) * kBlock * width;
-        multiply_block<vectors.value>(arithmetic, in, block, weights + offset, out.data + start,
-                                      out.stride);
+    const int start = tile * kTile;
+    with_constant<kTileVectors>((outputs - start) / Arithmetic::kOutputs, [&](auto vectors) {
+      constexpr int kVectors = vectors.value, kTogether = 2 * kVectors <= kTileVectors ? 2 : 1;
+      const auto run = count == kTogether ? multiply_block<kVectors, kTogether, Arithmetic>
+                                          : multiply_block<kVectors, 1, Arithmetic>;
+      for (int index = 0; index < count; index += kTogether) {
+        for (int block = 0; block < blocks; ++block) run(layout, products + index, start, block);
       }
     });
   });
@@ -94,44 +120,44 @@ inline void scan_row(const float* values, int width, uint64_t* masks, Visit visi
 
 // With few outputs, a skipped input saves less than finding it costs: take several rows at a time.
 template <int kRows>
-void multiply_narrow(const Rows in, int first, const float* weights, const Rows out) {
+[[gnu::flatten]] void multiply_narrow(const Layout& layout, const Product<FloatArithmetic> product, int first) {
   constexpr int kVectors = kNarrow / kLanes;
+  const size_t in_stride = layout.in.stride, out_stride = layout.out.stride;
   Floats sums[kRows][kVectors] = {};
-  const float* operands = row_of(in, first);
-  for (int input = 0; input < in.width; ++input) {
-#pragma GCC unroll 16
-    for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 16
-      for (int vector = 0; vector < kVectors; ++vector) {
-        sums[row][vector] +=
-            operands[row * in.stride + input] * load(weights + input * kNarrow + vector * kLanes);
-      }
-    }
+  for (int input = 0; input < layout.in.width; ++input) {
+    const float* operands = product.operands + first * in_stride + input;
+    unrolled<kRows>([&](int row) {
+      unrolled<kVectors>([&](int vector) {
+        sums[row][vector] += FloatArithmetic::product(
+            operands + row * in_stride, product.weights + input * kNarrow + vector * kLanes);
+      });
+    });
   }
-#pragma GCC unroll 16
-  for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 16
-    for (int vector = 0; vector < kVectors; ++vector) {
-      store(row_of(out, first + row) + vector * kLanes, sums[row][vector]);
-    }
-  }
+  unrolled<kRows>([&](int row) {
+    unrolled<kVectors>([&](int vector) {
+      store(product.out + (first + row) * out_stride + vector * kLanes, sums[row][vector]);
+    });
+  });
 }
 
-// out = in @ weights in float32. `masks` is scratch.
-inline void multiply_floats(const Rows& in, const float* weights, const Rows& out, uint64_t* masks,
-                            int threads = 1) {
-  if (out.width <= kNarrow) {
-    constexpr int kRows = 10 * kLanes / kNarrow;
-    for (int row = 0; row < in.count; row += kRows) {
-      with_constant<kRows>(in.count - row,
-                           [&](auto rows) { multiply_narrow<rows.value>(in, row, weights, out); });
+// Runs products in float32, skipping the operands where `in` is zero. `masks` is scratch.
+inline void multiply_floats(const Rows& in, const Rows& out, uint64_t* masks,
+                            const Product<FloatArithmetic>* products, int count, int threads) {
+  const Layout layout{in, out, masks};
+  if (out.width > kNarrow) {
+    for (int row = 0; row < in.count; ++row) {
+      scan_row(row_of(in, row), in.width, masks + row * blocks_in(in.width), [](auto...) {});
     }
-    return;
+    return multiply(layout, products, count, threads);
   }
-  for (int row = 0; row < in.count; ++row) {
-    scan_row(row_of(in, row), in.width, masks + row * blocks_in(in.width), [](Floats, int, int) {});
+  constexpr int kRows = 10 * kLanes / kNarrow;
+  for (int index = 0; index < count; ++index) {
+    for (int row = 0; row < in.count; row += kRows) {
+      with_constant<kRows>(in.count - row, [&](auto rows) {
+        multiply_narrow<rows.value>(layout, products[index], row);
+      });
+    }
   }
-  multiply(FloatArithmetic{}, {in, masks}, weights, out, threads);
 }
 
 inline void square_rows(const Rows in, float* out) {

@@ -170,7 +170,10 @@ bool run_reduced_group(const DenseWeights& layer, const Rows& all_inputs, const 
   }
 
   const SampledWeights weights = *layer.sampled;
-  multiply(ShortArithmetic{scratch.deviation_step}, {codes, masks}, weights.mean.values, group.out);
+  const Product<ShortArithmetic> products[] = {
+  {{scratch.deviation_step}, codes.data, weights.mean.values, group.out.data},
+  {{scratch.square_step}, square_codes.data, weights.variance.values, variance.data}};
+  multiply({in, group.out, masks}, products, kPlan == Plan::kMultiply ? 2 : 1);
   const auto mean = [=, bias = layer.bias_mean](Floats stored, int at) {
     return stored * load(weights.mean.scale + at) + load(scratch.base_mean + at) + load(bias + at);
   };
@@ -179,8 +182,6 @@ bool run_reduced_group(const DenseWeights& layer, const Rows& all_inputs, const 
       return load(scratch.base_variance + at) * sample_scale[row];
     });
   } else {
-    multiply(ShortArithmetic{scratch.square_step}, {square_codes, masks}, weights.variance.values,
-             variance);
     return write_draws(layer, group, mean, [=](int row, int at) {
       return load(row_of(variance, row) + at) * load(weights.variance.scale + at);
     });
