@@ -12,7 +12,7 @@ namespace edgebayes::head {
 constexpr int kBlock = 64;
 // Outputs are computed in tiles of this many vectors, which stay in registers.
 constexpr int kTileVectors = 8;
-constexpr int kPackedTileVectors = 4;
+static constexpr int packed_tile_vectors(bool wide) { return wide ? 3 : 4; }
 // Layers up to this width fit one row of padding and get a kernel of their own.
 constexpr int kNarrow = 16;
 
@@ -40,14 +40,16 @@ struct Noise {
 
 // Matrices are stored tile after tile, and within a tile input after input.
 //
-// Packed weights give one input row's mean and variance from 16 bits a weight. The whole word is
-// the mean, and its low bits also code the variance:
+// Packed weights give one input row's mean and variance from a 16-bit word per weight. The whole
+// word is the mean, and its low bits also code the variance; "wide" weights keep the code in a
+// byte of its own.
 //   mean[j][i]     = word_scale[j] * (word - word_dither[i])
 //   variance[j][i] = input_factor[i] * (code_floor[j] + code_step[j] * (code - code_dither[i]))
 // The dither makes rounding errors uniform and independent whatever the weights are.
 struct PackedWeights {
   const int16_t* words;  // the words of inputs 2p and 2p + 1 are neighbours
-  int code_bits;
+  const uint8_t* codes;  // in the same order; null unless wide
+  int code_levels;
   float gain;  // the squared spectral norm of the words
   const float *word_dither, *code_dither, *input_factor;
   const float *word_scale, *code_floor, *code_step;
@@ -65,9 +67,9 @@ struct ShortWeights {
 
 struct SampledWeights {
   ShortWeights mean, variance;
-  const float* mean_power;  // the mean square of each output's weights
+  const float* mean_power;    // the mean square of each output's weights
+  const float* input_factor;  // the variances above are divided by this
   // How far each output's variances lie from a multiple of `input_factor`.
-  const float* input_factor;
   const float *residual_rms, *residual_max;
   bool independent_inputs;  // the noise of one input says nothing about another's
 };
@@ -97,7 +99,7 @@ struct Scratch {
   uint64_t* masks;                                 // (samples, blocks)
   float* sample_scale;                             // (samples)
   float *centre, *square, *base_mean, *base_variance, *spent;       // (units)
-  int16_t *centre_codes, *factor_codes;                             // (units)
+  int16_t *centre_codes, *remainder_codes, *factor_codes;           // (units)
   float *centre_step, *factor_step, *deviation_step, *square_step;  // (blocks)
   float *deviation_scale, *square_scale;  // (blocks), the reciprocals of the steps
 };

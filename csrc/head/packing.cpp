@@ -9,7 +9,7 @@
 namespace edgebayes::head {
 namespace {
 
-constexpr int kMostCodeBits = 6;
+constexpr int kMostSharedLevels = 64, kWideLevels = 256;
 
 template <class Value>
 Value squared(Value value) {
@@ -67,7 +67,7 @@ float step_for(const Matrix& matrix, int output, float norm) {
     const int count = std::min(kBlock, matrix.inputs - start);
     const auto [low, high] = std::minmax_element(row + start, row + start + count);
     step = std::max({step, std::sqrt(sum_of_squares(row + start, count)) / norm,
-                     std::max(-*low, *high) / (double{kShortNorm} - (1 << kMostCodeBits))});
+                     std::max(-*low, *high) / (double{kShortNorm} - kMostSharedLevels)});
   }
   return step > 0 ? std::max(step, 1e-37) : 0;
 }
@@ -91,38 +91,39 @@ ShortWeights pack_shorts(const Matrix& matrix, int lanes, Arena& arena) {
   return {tiles, scale};
 }
 
-// A variance matrix as one factor per input, times what remains, which is often nearly constant.
+// A variance matrix as one factor per input, times a rest that is often nearly constant.
 struct Factored {
+  Matrix rest;
   float *input_factor, *low, *high, *mean, *residual_rms, *residual_max;
-  std::vector<float> per_factor;
 
-  Factored(const Matrix& variance, Arena& arena) : per_factor(variance.inputs) {
-    input_factor = arena.per_unit(variance.inputs);
-    for (float** array : {&low, &high, &mean, &residual_rms, &residual_max}) {
-      *array = arena.per_unit(variance.outputs);
-    }
-    for (int output = 0; output < variance.outputs; ++output) {
+  // Divides the values of `variance` by the factors, in place.
+  Factored(const Matrix& variance, float* values, Arena& arena) : rest(variance) {
+    const int inputs = rest.inputs;
+    input_factor = arena.per_unit(inputs);
+    for (int output = 0; output < rest.outputs; ++output) {
       const float* row = variance.row(output);
-      const float weight = reciprocal_or_zero(std::reduce(row, row + variance.inputs, 0.) /
-                                              variance.inputs * variance.outputs);
-      for (int input = 0; input < variance.inputs; ++input)
-        input_factor[input] += row[input] * weight;
+      const float weight =
+          reciprocal_or_zero(std::reduce(row, row + inputs, 0.) / inputs * rest.outputs);
+      for (int input = 0; input < inputs; ++input) input_factor[input] += row[input] * weight;
     }
-    for (int input = 0; input < variance.inputs; ++input) {
+    for (int input = 0; input < inputs; ++input) {
       input_factor[input] = std::max(input_factor[input], 1e-6f);
-      per_factor[input] = 1 / input_factor[input];
     }
-    std::vector<float> rest(variance.inputs);
-    for (int output = 0; output < variance.outputs; ++output) {
-      std::transform(per_factor.begin(), per_factor.end(), variance.row(output), rest.begin(),
-                     std::multiplies());
-      const auto [lowest, highest] = std::minmax_element(rest.begin(), rest.end());
+
+    for (float** array : {&low, &high, &mean, &residual_rms, &residual_max}) {
+      *array = arena.per_unit(rest.outputs);
+    }
+    std::vector<float> residual(inputs);
+    for (int output = 0; output < rest.outputs; ++output) {
+      float* row = values + size_t(output) * inputs;
+      std::transform(row, row + inputs, input_factor, row, std::divides());
+      const auto [lowest, highest] = std::minmax_element(row, row + inputs);
       low[output] = *lowest;
       high[output] = *highest;
-      mean[output] = std::reduce(rest.begin(), rest.end(), 0.) / variance.inputs;
+      mean[output] = std::reduce(row, row + inputs, 0.) / inputs;
+      for (int input = 0; input < inputs; ++input) residual[input] = row[input] - mean[output];
+      residual_rms[output] = std::sqrt(sum_of_squares(residual.data(), inputs) / inputs);
       residual_max[output] = std::max(high[output] - mean[output], mean[output] - low[output]);
-      for (float& value : rest) value -= mean[output];
-      residual_rms[output] = std::sqrt(sum_of_squares(rest.data(), rest.size()) / rest.size());
     }
   }
 };
@@ -153,84 +154,103 @@ float gain_of(const Matrix& matrix, const float* scale) {
   return length;
 }
 
-struct Split {
-  int code_bits;
-  double error;  // expected for Gaussian inputs, as a fraction of the noise
-};
-
-// Shares the 16 bits between mean and variance.
-Split best_split(const Matrix& mean, const float* word_scale, const Factored& variance) {
-  double word_errors = 0, code_errors = 0;
-  for (int output = 0; output < mean.outputs; ++output) {
+// The share of the budget that packed weights are expected to spend on Gaussian inputs.
+double expected_spending(const float* word_scale, const Factored& variance, int word_step,
+                         int code_levels, const Budget& budget) {
+  const Matrix& rest = variance.rest;
+  double total = 0, most = 0;
+  for (int output = 0; output < rest.outputs; ++output) {
     const double typical = std::max<double>(variance.mean[output], 1e-38);
-    word_errors += squared<double>(word_scale[output]) / typical;
-    code_errors += squared((variance.high[output] - variance.low[output]) / typical);
+    const double code_step = (variance.high[output] - variance.low[output]) / (code_levels - 1);
+    // Gaussian inputs have a kurtosis of 3, and a deviation errs half as much as its variance.
+    const double spent = squared<double>(word_scale[output] * word_step) / typical +
+                         squared(code_step / typical) * 3 / 4 / rest.inputs;
+    total += spent;
+    most = std::max(most, spent);
   }
-  Split best{1, INFINITY};
-  for (int bits = 1; bits <= kMostCodeBits; ++bits) {
-    const double levels = 1 << bits;
-    const double squares =
-        word_errors * squared(levels) + code_errors / squared(levels - 1) * 0.75 / mean.inputs;
-    const double error = std::sqrt(squares / (12. * mean.outputs));
-    if (error < best.error) best = {bits, error};
+  return std::max(total / rest.outputs, most / budget.worst_unit) /
+         (12 * squared(budget.systematic));
+}
+
+// How many levels the variance's code gets, or none if packing is not worth trying.
+std::optional<int> choose_code_levels(const float* word_scale, const Factored& variance,
+                                      const Budget& budget) {
+  std::optional<int> best;
+  double least = 0.65;  // leaves room for the inputs' own rounding
+  for (int levels = 2; levels <= kMostSharedLevels; levels *= 2) {
+    const double spent = expected_spending(word_scale, variance, levels, levels, budget);
+    if (spent < least) {
+      best = levels;
+      least = spent;
+    }
   }
+  if (!best && expected_spending(word_scale, variance, 1, kWideLevels, budget) < 2)
+    return kWideLevels;
   return best;
 }
 
-// Returns null if the words would hardly ever be accurate enough to be worth trying.
-const PackedWeights* pack_words(const Matrix& mean, const Matrix& variance,
-                                const Factored& factored, const Budget& budget, int lanes,
-                                Arena& arena) {
+const PackedWeights* pack_words(const Matrix& mean, const Factored& variance, const Budget& budget,
+                                int lanes, Arena& arena) {
   float* word_scale = arena.per_unit(mean.outputs);
   for (int output = 0; output < mean.outputs; ++output) {
     // Outputs share the dither; random signs keep equal weights from sharing their errors too.
     word_scale[output] = std::copysign(step_for(mean, output, kWordNorm), dither(0, output));
   }
-  const Split split = best_split(mean, word_scale, factored);
-  if (!(split.error < 1.5 * budget.systematic)) return nullptr;
+  const std::optional<int> levels = choose_code_levels(word_scale, variance, budget);
+  if (!levels) return nullptr;
+  const bool wide = *levels == kWideLevels;
+  const float top_code = *levels - 1, word_step = wide ? 1 : *levels;
 
-  const float levels = 1 << split.code_bits;
   float *word_dither = arena.per_unit(mean.inputs), *code_dither = arena.per_unit(mean.inputs);
   for (int input = 0; input < mean.inputs; ++input) {
-    word_dither[input] = dither(1, input) * levels;
+    word_dither[input] = dither(1, input) * word_step;
     code_dither[input] = dither(2, input);
   }
   int16_t* words = allocate_tiles<int16_t>(mean, arena);
+  uint8_t* codes = wide ? allocate_tiles<uint8_t>(mean, arena) : nullptr;
   float* code_step = arena.per_unit(mean.outputs);
   for (int output = 0; output < mean.outputs; ++output) {
-    code_step[output] = (factored.high[output] - factored.low[output]) / (levels - 1);
+    code_step[output] = (variance.high[output] - variance.low[output]) / top_code;
     const float per_step = reciprocal_or_zero(code_step[output]);
     const float per_scale = reciprocal_or_zero(word_scale[output]);
-    const Column column(mean, output, kPackedTileVectors * lanes);
+    const Column column(mean, output, packed_tile_vectors(wide) * lanes);
     for (int input = 0; input < mean.inputs; ++input) {
-      const float rest = variance.row(output)[input] * factored.per_factor[input];
-      const float code = std::clamp(
-          nearest((rest - factored.low[output]) * per_step + code_dither[input]), 0.f, levels - 1);
+      const float level = (variance.rest.row(output)[input] - variance.low[output]) * per_step;
+      const float code = std::clamp(nearest(level + code_dither[input]), 0.f, top_code);
       const float wanted = mean.row(output)[input] * per_scale + word_dither[input];
-      words[column.tile_start + size_t(input & ~1) * column.tile_width + 2 * column.offset +
-            input % 2] = code + levels * nearest((wanted - code) / levels);
+      const float low_bits = wide ? 0 : code;
+      const size_t at = column.tile_start + size_t(input & ~1) * column.tile_width +
+                        2 * column.offset + input % 2;
+      words[at] = low_bits + word_step * nearest((wanted - low_bits) / word_step);
+      if (wide) codes[at] = code;
     }
   }
-  return new (arena.allocate<PackedWeights>(1))
-      PackedWeights{words,       split.code_bits, gain_of(mean, word_scale),
-                    word_dither, code_dither,     factored.input_factor,
-                    word_scale,  factored.low,    code_step};
+  return new (arena.allocate<PackedWeights>(1)) PackedWeights{words,
+                                                              codes,
+                                                              *levels,
+                                                              gain_of(mean, word_scale),
+                                                              word_dither,
+                                                              code_dither,
+                                                              variance.input_factor,
+                                                              word_scale,
+                                                              variance.low,
+                                                              code_step};
 }
 
-const SampledWeights* pack_sampled(const Matrix& mean, const Matrix& variance,
-                                   const Factored& factored, bool independent_inputs, int lanes,
-                                   Arena& arena) {
+const SampledWeights* pack_sampled(const Matrix& mean, const Factored& factored,
+                                   bool independent_inputs, int lanes, Arena& arena) {
   float* mean_power = arena.per_unit(mean.outputs);
   for (int output = 0; output < mean.outputs; ++output) {
     mean_power[output] = sum_of_squares(mean.row(output), mean.inputs) / mean.inputs;
   }
-  return new (arena.allocate<SampledWeights>(1)) SampledWeights{pack_shorts(mean, lanes, arena),
-                                                                pack_shorts(variance, lanes, arena),
-                                                                mean_power,
-                                                                factored.input_factor,
-                                                                factored.residual_rms,
-                                                                factored.residual_max,
-                                                                independent_inputs};
+  return new (arena.allocate<SampledWeights>(1))
+      SampledWeights{pack_shorts(mean, lanes, arena),
+                     pack_shorts(factored.rest, lanes, arena),
+                     mean_power,
+                     factored.input_factor,
+                     factored.residual_rms,
+                     factored.residual_max,
+                     independent_inputs};
 }
 
 bool any_positive(const float* values, size_t count) {
@@ -270,12 +290,11 @@ DenseWeights pack(const Dense& layer, const Placement& placement, int lanes, Are
 
   const bool moderate = *std::max_element(variances.begin(), variances.end()) < 1e24f;
   if (placement.budget && moderate && std::min(layer.inputs, layer.outputs) > kNarrow) {
-    const Factored factored(variance, arena);
+    const Factored factored(variance, variances.data(), arena);
     weights.budget = *placement.budget;
-    weights.packed = pack_words(mean, variance, factored, weights.budget, lanes, arena);
+    weights.packed = pack_words(mean, factored, weights.budget, lanes, arena);
     if (!placement.shared_input) {
-      weights.sampled =
-          pack_sampled(mean, variance, factored, placement.independent_inputs, lanes, arena);
+      weights.sampled = pack_sampled(mean, factored, placement.independent_inputs, lanes, arena);
     }
   }
   return weights;

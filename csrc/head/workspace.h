@@ -53,8 +53,10 @@ class Workspace {
     totals = arena_.allocate<double>(padded(width));
     scratch.masks = arena_.allocate<uint64_t>(values / kBlock + kChunk);
     scratch.sample_scale = arena_.allocate<float>(kChunk);
-    scratch.centre_codes = arena_.allocate<int16_t>(padded(width));
-    scratch.factor_codes = arena_.allocate<int16_t>(padded(width));
+    for (int16_t** codes :
+         {&scratch.centre_codes, &scratch.remainder_codes, &scratch.factor_codes}) {
+      *codes = arena_.allocate<int16_t>(padded(width));
+    }
   }
 
   Arena arena_;

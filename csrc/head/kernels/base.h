@@ -12,7 +12,8 @@ inline void multiply_base(const DenseWeights& layer, float* centre, float* squar
   const int threads = threads_for(4. * layer.inputs * layer.outputs, context.threads);
   const auto product = [&](float* in, const float* weights, float* out) {
     const Product<FloatArithmetic> one{{}, in, weights, out};
-    multiply_floats({in, 0, 1, layer.inputs}, {out, 0, 1, layer.outputs}, scratch.masks, &one, 1, threads);
+    multiply_floats({in, 0, 1, layer.inputs}, {out, 0, 1, layer.outputs}, scratch.masks, &one, 1,
+                    threads);
   };
   product(centre, layer.mean, scratch.base_mean);
   if (layer.variance) {

@@ -87,7 +87,7 @@ inline bool run_float_group(const DenseWeights& layer, const Rows& all_inputs, c
   const auto mean = [bias = layer.bias_mean](Floats sum, int at) { return sum + load(bias + at); };
 
   const Product<FloatArithmetic> products[] = {{{}, in.data, layer.mean, group.out.data},
-  {{}, squares.data, layer.variance, variance.data}};
+                                               {{}, squares.data, layer.variance, variance.data}};
   if (layer.variance) square_rows(in, squares.data);
   multiply_floats(in, group.out, masks, products, layer.variance ? 2 : 1, threads);
   if (layer.drawn_std) {

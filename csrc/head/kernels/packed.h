@@ -8,11 +8,15 @@ namespace edgebayes::head::EDGEBAYES_LEVEL {
 
 #if EDGEBAYES_VECTOR_BYTES == 64
 using NativeInts = __m512i;
+using HalfInts = __m256i;
 #else
 using NativeInts = __m256i;
+using HalfInts = __m128i;
 #endif
 
 constexpr float kTiny = 1e-36f;
+// Wide weights also multiply what rounding left of each input, magnified by this.
+constexpr float kRemainderScale = 1024;
 
 inline Floats squared(Floats values) { return values * values; }
 
@@ -75,7 +79,11 @@ inline InputSums quantise_inputs(const DenseWeights& layer, const float* centre,
     const float centre_scale = 1 / scratch.centre_step[block];
     const float factor_scale = 1 / scratch.factor_step[block];
     for (int at = start; at < end; at += kLanes) {
-      store_shorts(scratch.centre_codes + at, load(centre + at) * centre_scale);
+      const Floats scaled = load(centre + at) * centre_scale;
+      const Floats whole = (scaled + kRoundingShift) - kRoundingShift;
+      store_shorts(scratch.centre_codes + at, whole);
+      if (packed.codes)
+        store_shorts(scratch.remainder_codes + at, (scaled - whole) * kRemainderScale);
       store_shorts(scratch.factor_codes + at, factored(at) * factor_scale);
     }
   }
@@ -87,33 +95,56 @@ inline Ints multiply_pairs(Bits a, Bits b) {
   return Ints(EDGEBAYES_X86(madd_epi16)(NativeInts(a), NativeInts(b)));
 }
 
-template <int kVectors>
-void multiply_packed_tile(const DenseWeights& layer, int start, const Scratch& scratch) {
+template <int kVectors, bool kWide>
+[[gnu::flatten]] void multiply_packed_tile(const DenseWeights& layer, int start,
+                                           const Scratch& scratch) {
+  const PackedWeights packed = *layer.packed;
   const int inputs = padded(layer.inputs);
-  const int16_t* words = layer.packed->words + size_t(start) * inputs;
-  const Bits code_mask = splat(((1u << layer.packed->code_bits) - 1) * 0x10001u);
+  const Bits code_mask = splat((packed.code_levels - 1) * 0x10001u);
+  size_t at = size_t(start) * inputs;
   Floats means[kVectors] = {}, variances[kVectors] = {};
   for (int block = 0; block < blocks_in(inputs); ++block) {
-    Ints mean_sums[kVectors] = {}, variance_sums[kVectors] = {};
+    Ints mean_sums[kVectors] = {}, remainder_sums[kVectors] = {}, variance_sums[kVectors] = {};
     const int end = least((block + 1) * kBlock, inputs);
     for (int input = block * kBlock; input < end; input += 2) {
-      const Bits centre = splat(load<uint32_t>(scratch.centre_codes + input));
-      const Bits factor = splat(load<uint32_t>(scratch.factor_codes + input));
-#pragma GCC unroll 16
-      for (int vector = 0; vector < kVectors; ++vector, words += 2 * kLanes) {
-        const Bits pairs = load<Bits>(words);
-        mean_sums[vector] += multiply_pairs(pairs, centre);
-        variance_sums[vector] += multiply_pairs(pairs & code_mask, factor);
-      }
+      const auto pair_of = [&](const int16_t* codes) {
+        return splat(load<uint32_t>(codes + input));
+      };
+      unrolled<kVectors>([&](int vector) {
+        const Bits words = load<Bits>(packed.words + at);
+        Bits codes = words & code_mask;
+        if constexpr (kWide) {
+          codes = Bits(EDGEBAYES_X86(cvtepu8_epi16)(load<HalfInts>(packed.codes + at)));
+          remainder_sums[vector] += multiply_pairs(words, pair_of(scratch.remainder_codes));
+        }
+        mean_sums[vector] += multiply_pairs(words, pair_of(scratch.centre_codes));
+        variance_sums[vector] += multiply_pairs(codes, pair_of(scratch.factor_codes));
+        at += 2 * kLanes;
+      });
     }
-#pragma GCC unroll 16
-    for (int vector = 0; vector < kVectors; ++vector) {
-      means[vector] += to_floats(mean_sums[vector]) * scratch.centre_step[block];
+    unrolled<kVectors>([&](int vector) {
+      Floats sum = to_floats(mean_sums[vector]);
+      if constexpr (kWide) sum += to_floats(remainder_sums[vector]) * (1 / kRemainderScale);
+      means[vector] += sum * scratch.centre_step[block];
       variances[vector] += to_floats(variance_sums[vector]) * scratch.factor_step[block];
-    }
+    });
   }
   store(scratch.base_mean + start, means);
   store(scratch.base_variance + start, variances);
+}
+
+template <bool kWide>
+void multiply_packed_tiles(const DenseWeights& layer, const Context& context) {
+  constexpr int kVectors = packed_tile_vectors(kWide), kTile = kVectors * kLanes;
+  const int outputs = padded(layer.outputs), tiles = (outputs + kTile - 1) / kTile;
+  const int threads = threads_for(2. * layer.inputs * outputs, context.threads);
+  parallel_for(threads, threads, [&](int share, int) {
+    for (int tile = tiles * share / threads; tile < tiles * (share + 1) / threads; ++tile) {
+      with_constant<kVectors>((outputs - tile * kTile) / kLanes, [&](auto vectors) {
+        multiply_packed_tile<vectors.value, kWide>(layer, tile * kTile, context.scratch);
+      });
+    }
+  });
 }
 
 // Writes `centre @ mean` and `square @ variance` to the scratch's base, and each unit's squared
@@ -125,25 +156,17 @@ inline bool multiply_packed(const DenseWeights& layer, const float* centre, cons
   const InputSums sums = quantise_inputs(layer, centre, square, scratch);
   if (!in_safe_range(sums.total) || !(sums.energy < 1e12f)) return false;
 
-  constexpr int kTile = kPackedTileVectors * kLanes;
-  const int outputs = padded(layer.outputs), tiles = (outputs + kTile - 1) / kTile;
-  const int threads = threads_for(2. * layer.inputs * outputs, context.threads);
-  parallel_for(threads, threads, [&](int share, int) {
-    for (int tile = tiles * share / threads; tile < tiles * (share + 1) / threads; ++tile) {
-      with_constant<kPackedTileVectors>((outputs - tile * kTile) / kLanes, [&](auto vectors) {
-        multiply_packed_tile<vectors.value>(layer, tile * kTile, scratch);
-      });
-    }
-  });
+  (packed.codes ? multiply_packed_tiles<true> : multiply_packed_tiles<false>)(layer, context);
 
   // A uniform rounding error has a variance of a twelfth of its step squared.
-  const float levels = 1 << packed.code_bits;
-  const float word_error = root(
-      (levels * levels * sums.energy + packed.gain * sums.largest_step * sums.largest_step) / 12);
+  const float levels = packed.code_levels, word_step = packed.codes ? 1 : levels;
+  const float input_step = sums.largest_step / (packed.codes ? kRemainderScale : 1);
+  const float word_error =
+      root((word_step * word_step * sums.energy + packed.gain * input_step * input_step) / 12);
   // Small squares may all round down, so their errors are added up, not averaged.
   const float code_error = sums.norm / root(12) + sums.summed_steps * levels * kBlock / 8;
   const float allowed = layer.budget.systematic;
-  for (int unit = 0; unit < outputs; unit += kLanes) {
+  for (int unit = 0; unit < padded(layer.outputs); unit += kLanes) {
     const Floats scale = load(packed.word_scale + unit), step = load(packed.code_step + unit);
     const Floats variance =
         max(Floats{}, load(packed.code_floor + unit) * sums.total +

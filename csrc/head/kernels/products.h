@@ -34,7 +34,8 @@ struct FloatArithmetic {
 
 // One block of inputs times one tile of outputs, for all rows, while those weights sit in L1.
 template <int kVectors, int kProducts, class Arithmetic>
-[[gnu::flatten]] void multiply_block(const Layout& layout, const Product<Arithmetic>* given, int start, int block) {
+[[gnu::flatten]] void multiply_block(const Layout& layout, const Product<Arithmetic>* given,
+                                     int start, int block) {
   constexpr int kWidth = kVectors * Arithmetic::kOutputs;
   constexpr int kBytes = kBlock * kVectors * kVectorBytes;
   const Rows in = layout.in;
@@ -120,7 +121,8 @@ inline void scan_row(const float* values, int width, uint64_t* masks, Visit visi
 
 // With few outputs, a skipped input saves less than finding it costs: take several rows at a time.
 template <int kRows>
-[[gnu::flatten]] void multiply_narrow(const Layout& layout, const Product<FloatArithmetic> product, int first) {
+[[gnu::flatten]] void multiply_narrow(const Layout& layout, const Product<FloatArithmetic> product,
+                                      int first) {
   constexpr int kVectors = kNarrow / kLanes;
   const size_t in_stride = layout.in.stride, out_stride = layout.out.stride;
   Floats sums[kRows][kVectors] = {};

@@ -76,7 +76,7 @@ inline Survey survey_inputs(const DenseWeights& layer, const Rows in, const Scra
         store(scratch.centre + at, centre);
         store(scratch.square + at, square);
         reaches += squared(max(high[half] - centre, centre - low[half]));
-        peaks += squared(squared(max(high[half], -low[half])));
+        peaks += squared(factor * squared(max(high[half], -low[half])));
         ranges += squared(high[half] - low[half]);
         total += factor * square;
         wobble_sum += wobble;
@@ -91,9 +91,10 @@ inline Survey survey_inputs(const DenseWeights& layer, const Rows in, const Scra
     square_steps += scratch.square_step[block];
   }
   // The range of up to 64 Gaussian draws is about 4.5 standard deviations at most. Each product,
-  // and the two operands as a whole, add a rounding error; those of the squares may all agree.
+  // and the two operands as a whole, add a rounding error; those of the squares may all agree,
+  // at a quarter of a step on average, but such a bound needs only half the budget's margin.
   return {sum_of(ranges) / 20,       root(deviation_steps * (kBlock + 2) / 12),
-          square_steps * kBlock / 4, sum_of(total),
+          square_steps * kBlock / 8, sum_of(total),
           sum_of(wobble_sum),        root(sum_of(wobble_norm)),
           max_of(wobble_max)};
 }
@@ -158,11 +159,12 @@ bool run_reduced_group(const DenseWeights& layer, const Rows& all_inputs, const 
     scan_row(row_of(in, row), in.width, masks + row * blocks, [&](Floats x, int block, int at) {
       const Floats deviation = (x - load(scratch.centre + at)) * scratch.deviation_scale[block];
       store(row_of(codes, row) + at, ShortArithmetic::encode(deviation));
+      const Floats factored = x * x * load(input_factor + at);
       if constexpr (kPlan == Plan::kRescale) {
-        total += x * x * load(input_factor + at);
+        total += factored;
       } else {
         store(row_of(square_codes, row) + at,
-              ShortArithmetic::encode(x * x * scratch.square_scale[block]));
+              ShortArithmetic::encode(factored * scratch.square_scale[block]));
       }
     });
     if constexpr (kPlan == Plan::kRescale)
@@ -171,8 +173,8 @@ bool run_reduced_group(const DenseWeights& layer, const Rows& all_inputs, const 
 
   const SampledWeights weights = *layer.sampled;
   const Product<ShortArithmetic> products[] = {
-  {{scratch.deviation_step}, codes.data, weights.mean.values, group.out.data},
-  {{scratch.square_step}, square_codes.data, weights.variance.values, variance.data}};
+      {{scratch.deviation_step}, codes.data, weights.mean.values, group.out.data},
+      {{scratch.square_step}, square_codes.data, weights.variance.values, variance.data}};
   multiply({in, group.out, masks}, products, kPlan == Plan::kMultiply ? 2 : 1);
   const auto mean = [=, bias = layer.bias_mean](Floats stored, int at) {
     return stored * load(weights.mean.scale + at) + load(scratch.base_mean + at) + load(bias + at);
