@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 
-add_library(edgebayes_head STATIC draws.cpp engine.cpp packing.cpp parallel.cpp uncertainty.cpp)
+add_library(edgebayes_head STATIC
+  budget.cpp draws.cpp engine.cpp packing.cpp parallel.cpp uncertainty.cpp)
 target_link_libraries(edgebayes_head PUBLIC Threads::Threads)
 edgebayes_add_kernels(edgebayes_head kernels/table.cpp)
 

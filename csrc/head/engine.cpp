@@ -1,6 +1,7 @@
 #include "head/engine.h"
 
 #include <atomic>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 
@@ -33,6 +34,7 @@ Engine::Engine(int features, const std::vector<Layer>& layers, const Sampling& s
       features_(features),
       widest_(features),
       chunk_(chunk_for(sampling.samples)) {
+  const auto budgets = share_budgets(layers, samples());
   int width = features;
   bool independent = true;  // no dense layer has mixed the units' noise yet
   for (size_t index = 0; index < layers.size(); ++index) {
@@ -40,7 +42,7 @@ Engine::Engine(int features, const std::vector<Layer>& layers, const Sampling& s
     bool noisy = false;
     if (const auto* dense = std::get_if<Dense>(&layers[index])) {
       Placement placement{sampling.draw_weights, shared, independent, std::nullopt};
-      if (kernels_.has_reduced_precision) placement.budget = budget_for(layers, index, samples());
+      if (kernels_.has_reduced_precision) placement.budget = budgets[index];
       DenseWeights weights = pack(*dense, placement, kernels_.lanes, arena_);
       weights.rectify = is_relu(layers, index + 1);
       steps_.emplace_back(weights);

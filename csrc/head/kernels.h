@@ -137,7 +137,7 @@ struct Kernels {
 
   int (*count_positive)(const float* values, int width);
   // Adds the rows of probabilities to `total`, if given, and returns their summed entropies.
-  float (*sum_entropies)(const Rows&, double* total);
+  double (*sum_entropies)(const Rows&, double* total);
 };
 
 EDGEBAYES_DECLARE_PER_LEVEL(extern const Kernels kKernels)

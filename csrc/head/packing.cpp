@@ -155,7 +155,8 @@ float gain_of(const Matrix& matrix, const float* scale) {
 }
 
 // The share of the budget that packed weights are expected to spend on Gaussian inputs.
-double expected_spending(const float* word_scale, const Factored& variance, int word_step,
+// `word_error` is the squared step of the words, with that of the inputs in the same units.
+double expected_spending(const float* word_scale, const Factored& variance, double word_error,
                          int code_levels, const Budget& budget) {
   const Matrix& rest = variance.rest;
   double total = 0, most = 0;
@@ -163,7 +164,7 @@ double expected_spending(const float* word_scale, const Factored& variance, int 
     const double typical = std::max<double>(variance.mean[output], 1e-38);
     const double code_step = (variance.high[output] - variance.low[output]) / (code_levels - 1);
     // Gaussian inputs have a kurtosis of 3, and a deviation errs half as much as its variance.
-    const double spent = squared<double>(word_scale[output] * word_step) / typical +
+    const double spent = squared<double>(word_scale[output]) * word_error / typical +
                          squared(code_step / typical) * 3 / 4 / rest.inputs;
     total += spent;
     most = std::max(most, spent);
@@ -173,12 +174,15 @@ double expected_spending(const float* word_scale, const Factored& variance, int 
 }
 
 // How many levels the variance's code gets, or none if packing is not worth trying.
-std::optional<int> choose_code_levels(const float* word_scale, const Factored& variance,
+std::optional<int> choose_code_levels(const float* word_scale, float gain, const Factored& variance,
                                       const Budget& budget) {
+  // The fullest block of inputs holds about one and a half times the average energy.
+  const double input_error = gain * 1.5 * kBlock / squared(kPackedInputNorm) / variance.rest.inputs;
   std::optional<int> best;
-  double least = 0.65;  // leaves room for the inputs' own rounding
+  double least = 0.7;
   for (int levels = 2; levels <= kMostSharedLevels; levels *= 2) {
-    const double spent = expected_spending(word_scale, variance, levels, levels, budget);
+    const double spent =
+        expected_spending(word_scale, variance, squared(levels) + input_error, levels, budget);
     if (spent < least) {
       best = levels;
       least = spent;
@@ -196,7 +200,8 @@ const PackedWeights* pack_words(const Matrix& mean, const Factored& variance, co
     // Outputs share the dither; random signs keep equal weights from sharing their errors too.
     word_scale[output] = std::copysign(step_for(mean, output, kWordNorm), dither(0, output));
   }
-  const std::optional<int> levels = choose_code_levels(word_scale, variance, budget);
+  const float gain = gain_of(mean, word_scale);
+  const std::optional<int> levels = choose_code_levels(word_scale, gain, variance, budget);
   if (!levels) return nullptr;
   const bool wide = *levels == kWideLevels;
   const float top_code = *levels - 1, word_step = wide ? 1 : *levels;
@@ -225,16 +230,9 @@ const PackedWeights* pack_words(const Matrix& mean, const Factored& variance, co
       if (wide) codes[at] = code;
     }
   }
-  return new (arena.allocate<PackedWeights>(1)) PackedWeights{words,
-                                                              codes,
-                                                              *levels,
-                                                              gain_of(mean, word_scale),
-                                                              word_dither,
-                                                              code_dither,
-                                                              variance.input_factor,
-                                                              word_scale,
-                                                              variance.low,
-                                                              code_step};
+  return new (arena.allocate<PackedWeights>(1)) PackedWeights{
+      words,      codes,        *levels,  gain, word_dither, code_dither, variance.input_factor,
+      word_scale, variance.low, code_step};
 }
 
 const SampledWeights* pack_sampled(const Matrix& mean, const Factored& factored,

@@ -19,9 +19,9 @@ void Tally::write(const Summaries& out, size_t row, float* room) const {
   for (int index = 0; index < padded(classes_); ++index) room[index] = totals_[index] * share;
   const Rows mean = rows_in(room, 1, classes_);
   write_rows(mean, out.probabilities + row * classes_);
-  const float entropy = std::max(kernels_.sum_entropies(mean, nullptr), 0.f);
+  const double entropy = std::max(kernels_.sum_entropies(mean, nullptr), 0.);
   out.entropy[row] = entropy;
-  out.mutual_information[row] = std::min(std::max<float>(entropy - entropies_ * share, 0), entropy);
+  out.mutual_information[row] = std::clamp(entropy - entropies_ * share, 0., entropy);
 }
 
 void softmax(const float* logits, size_t rows, int classes, float* probabilities) {

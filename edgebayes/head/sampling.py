@@ -1,6 +1,5 @@
 """How a head is sampled."""
 
-import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
@@ -40,8 +39,8 @@ class Sampling:
             require_integer("threads", self.threads, 1, MAX_THREADS)
         if self.method not in ("local", "weights"):
             raise InputError(f"sampling must be 'local' or 'weights', got {self.method!r}")
-        if not (isinstance(self.temperature, Real) and 0 < self.temperature < math.inf):
-            raise InputError(f"temperature must be a positive number, got {self.temperature!r}")
+        if not (isinstance(self.temperature, Real) and 1e-30 <= self.temperature <= 1e30):
+            raise InputError(f"temperature must be from 1e-30 to 1e30, got {self.temperature!r}")
 
 
 def require_integer(name: str, value: object, lowest: int, highest: int) -> None:

@@ -91,8 +91,8 @@ inline void softmax(const Rows& logits) {
 }
 
 // The padding must hold zeros.
-inline float sum_entropies(const Rows& rows, double* total) {
-  Floats entropy{};
+inline double sum_entropies(const Rows& rows, double* total) {
+  double entropy = 0;
   for (int column = 0; column < rows.width; column += kLanes) {
     Floats sum{}, terms{};
     for (int row = 0; row < rows.count; ++row) {
@@ -100,10 +100,10 @@ inline float sum_entropies(const Rows& rows, double* total) {
       sum += probabilities;
       terms += probabilities * log(probabilities);
     }
-    entropy -= terms;
+    entropy -= sum_of(terms);
     for (int lane = 0; total && lane < kLanes; ++lane) total[column + lane] += sum[lane];
   }
-  return sum_of(entropy);
+  return entropy;
 }
 
 }  // namespace edgebayes::head::EDGEBAYES_LEVEL
