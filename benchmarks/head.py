@@ -114,11 +114,11 @@ def measure(case: Case, seconds: float, avx2: bool) -> dict[str, float]:
     return time_side_by_side(contenders, seconds)
 
 
-def report(case: Case, times: dict[str, float]) -> str:
+def report(case: Case, times: dict[str, float], set_apart: str) -> str:
     ours = times["edgebayes"]
     others = {name: time for name, time in times.items() if name != "edgebayes"}
-    float32 = min(time for name, time in others.items() if name != "openvino default")
-    ratios = [f"{best / ours:.1f}x" for best in (min(others.values()), float32)]
+    rest = min(time for name, time in others.items() if name != set_apart)
+    ratios = [f"{best / ours:.1f}x" for best in (min(others.values()), rest)]
     microseconds = [f"{time * 1e6:,.{int(time < 1e-4)}f}" for time in times.values()]
     return table_row(["-".join(map(str, case.widths)), case.note, *microseconds, *ratios])
 
@@ -135,13 +135,15 @@ def main() -> None:
     if arguments.avx2:
         os.environ.update(AVX2_ONLY)
 
+    # The one that plays by other rules: it cannot be capped, or it may compute in bfloat16.
+    set_apart = "onnxruntime" if arguments.avx2 else "openvino default"
     print(f"Microseconds a call. SIMD level: {simd_level()}.\n")
     for case in MAIN_CASES if arguments.main else MAIN_CASES + OTHER_CASES:
         times = measure(case, 4 if case in MAIN_CASES else 1.5, arguments.avx2)
         if case is MAIN_CASES[0]:
-            header = ["Head", "Case", *times, "lead", "lead over float32"]
+            header = ["Head", "Case", *times, "lead", f"lead without {set_apart}"]
             print(table_row(header), table_row(["---"] * len(header)), sep="\n")
-        print(report(case, times), flush=True)
+        print(report(case, times, set_apart), flush=True)
 
 
 if __name__ == "__main__":

@@ -55,13 +55,13 @@ std::vector<std::optional<Budget>> share_budgets(const std::vector<Layer>& layer
       ++bends;
     } else if (const auto* dense = std::get_if<Dense>(&layers[index])) {
       const float own = noisiness(*dense);
-      if (own > 0 && quietest > 0) {
+      if (own > 0 && quietest > 0 && last > 0) {
         // A ReLU passes half the variance of a small error, but only a third of a large noise's.
         const float through_bends = 1 / (1 + 0.5f * bends);
         // Two opposed ReLUs make a step, which is as steep as their own noise lets it be.
         const float through_steps = std::min(1.f, 4 * quietest / own);
-        // A logit that adds no noise of its own may hang on one unit that seldom fires.
-        const float to_logits = std::clamp(4 * last / own, 0.25f, 1.f);
+        // A logit with little noise of its own may hang on one unit that seldom fires.
+        const float to_logits = std::min(1.f, 4 * last / own);
         const float allowed = kTolerance * std::sqrt(through_bends * through_steps * to_logits);
         budgets[index] = with_margins(allowed, samples, hidden);
       }
