@@ -156,7 +156,7 @@ def synchrony(bundle, camera, sound):
 
 
 def soak(bundle, camera, minutes):
-    print("minutes  median lag  p99 lag  frames in transit  resident MB  cores")
+    print("minutes  median lag  p99 lag  frames in transit  resident MB  cores  machine load")
     with contextlib.closing(Child("-c", FOLLOW, bundle, camera.url)) as child:
         child.read()
         for part in range(1, 11):
@@ -164,7 +164,7 @@ def soak(bundle, camera, minutes):
             lag, transit, _ = np.median(rows, axis=0)
             print(
                 f"{part * minutes / 10:7.1f} {lag:8.0f} ms {np.percentile(rows[:, 0], 99):5.0f} ms "
-                f"{transit:18.0f} {rows[:, 2].max():12.1f} {load:6.2f}",
+                f"{transit:18.0f} {rows[:, 2].max():12.1f} {load:6.2f} {os.getloadavg()[0]:13.1f}",
                 flush=True,
             )
     print(f"{last['skipped']} windows skipped, {last['dropped']} items dropped")

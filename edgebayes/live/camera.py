@@ -49,7 +49,7 @@ class Camera(Sensor):
     def connect(self, link: Link) -> Iterator[Iterator[Frame]]:
         # Both libraries would print the URL, password and all, at every failed attempt.
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # OpenCV 4.10 has it at the top
         if self._is_url:
             with _without_probing():
                 device = cv2.VideoCapture(self._address, cv2.CAP_FFMPEG, _NETWORK_SETTINGS)

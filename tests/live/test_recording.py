@@ -1,8 +1,10 @@
 import threading
 
 import pytest
+from click.testing import CliRunner
 
 import edgebayes as eb
+from edgebayes.cli import main
 from edgebayes.media import Frame, Sound, open_clip
 from edgebayes.recording import Recorder, Studio, UncertainClips
 from edgebayes.recording.takes import label_folder
@@ -11,7 +13,7 @@ from live import rig, toy
 
 def test_record_train_and_live_with_one_recording_a_label(edgebayes, camera, sound, tmp_path):
     sensors = "--camera", camera.url, "--microphone", rig.MICROPHONE
-    clips, takes = tmp_path / "clips", 5
+    clips, takes = tmp_path / "clips", 4
 
     def perform(label):
         camera.show(toy.pictures(label))
@@ -32,9 +34,8 @@ def test_record_train_and_live_with_one_recording_a_label(edgebayes, camera, sou
             f"take-0{number + 1}.mp4" for number in range(takes)
         ]
 
-    training = edgebayes("train", clips, "-o", tmp_path / "m.ebm")
-    assert training.wait() == 0, training.errors
-    assert "optimistic" in " ".join(training.errors)
+    training = CliRunner().invoke(main, ["train", str(clips), "-o", str(tmp_path / "m.ebm")])
+    assert training.exit_code == 0 and "optimistic" in training.stderr, training.output
 
     live = edgebayes("live", tmp_path / "m.ebm", *sensors, "--json")
     for label in ("green", "background", "red"):

@@ -77,14 +77,14 @@ function modalityCard(belief, totalWeight, classes) {
     gauges.append(gauge("Familiarity", percent(familiarity), familiarity, familiarity < 0.5 ? "doubt" : "plain"));
   }
   const say = belief.weight / (totalWeight || 1);
-  gauges.append(gauge("Say in the answer", percent(say), say, "plain"));
+  gauges.append(gauge("Weight", percent(say), say, "plain"));
   return card;
 }
 
 function uncertaintyGauge(belief, largest) {
   const { measure, threshold } = belief;
   const nats = belief[measure];
-  const name = measure === "entropy" ? "Entropy" : "Model doubt";
+  const name = measure === "entropy" ? "Entropy" : "Doubt";
   const scale = threshold > 0 ? 2 * threshold : largest;
   const text = threshold === null ? nats.toFixed(3) : `${nats.toFixed(3)} / ${threshold.toFixed(3)}`;
   const limit = threshold === null ? null : Math.max(0, threshold / scale);
