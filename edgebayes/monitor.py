@@ -52,7 +52,7 @@ class Monitor:
     def publish(self, url: str) -> None:
         from edgebayes.events.mqtt import MqttPublisher
 
-        self._reports.insert(0, self._stack.enter_context(MqttPublisher(url)).publish)
+        self._reports.append(self._stack.enter_context(MqttPublisher(url)).publish)
 
     def keep_uncertain(self, folder: StrPath, megabytes: float) -> None:
         clips = self._stack.enter_context(UncertainClips(folder, self._model, megabytes))
@@ -94,7 +94,8 @@ class Monitor:
         self._stack.close()
 
     def _report(self, prediction: Prediction | None, events: list[Event]) -> None:
-        for report in self._reports:
+        # The caller's report comes last: it may block, as printing does, or end the run.
+        for report in reversed(self._reports):
             report(prediction, events)
 
     def _draw(self, pixels: Pixels) -> Pixels:

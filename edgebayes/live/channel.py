@@ -16,7 +16,7 @@ from edgebayes.media import Frame, Pixels, Sound
 
 _STALL = 0.5  # seconds for which an item is overdue before its sensor has stalled
 _GAP = 1.0  # seconds without items after which the track starts afresh
-_FROZEN = (1.0, 2.5)  # a picture is frozen after one window without change, within these limits
+_FROZEN_SHARE = 0.7  # of a window without change, which is taken to last from 1 to 3 seconds
 _SPARE = 1.0  # seconds kept beyond what the next window needs
 _MOST_WAITING = 256  # frames count for `_FRAME_COST` of these, as they are far larger than sounds
 _FRAME_COST = 16
@@ -97,8 +97,7 @@ class Channel:
         return end > self._due + _STALL
 
     def _is_frozen(self) -> bool:
-        limit = min(max(self._windowing.length, _FROZEN[0]), _FROZEN[1])
-        return self._stillness.seconds >= limit
+        return self._stillness.seconds >= _FROZEN_SHARE * min(max(self._windowing.length, 1), 3)
 
     def _set_aside(self, item: Any) -> None:
         is_frame = isinstance(item, Frame)
@@ -113,18 +112,25 @@ class Channel:
 
     def _add(self, item: Any) -> None:
         if self.inlet.source.punctual and item.time > self._due + _GAP:
-            self._track, self._since = self._new_track(), item.time
+            self._start_afresh(item.time)
         if self.inlet.source.punctual and isinstance(item, Frame):
             # A track may ask late for a frame, whose buffer is gone by then. It gets the newest.
             self._newest = self._stillness.watch(item)
             item = replace(item, pixels=lambda: self._newest.pixels())
+        was_frozen = self._is_frozen()
         self._track.push(item)
+        if was_frozen and not self._is_frozen():  # the frames before the thaw are stale
+            self._start_afresh(item.time)
+            self._track.push(item)
         self.end, self._due = item.end, item.end + (item.end - item.time)
         # A track forgets only when it is observed, and the consumer may be away for hours.
         stale = item.time - self._windowing.length - self._windowing.hop - _SPARE
         if stale > self._forgotten + _SPARE:
             self._forgotten = stale
             self._track.observe(stale, stale)
+
+    def _start_afresh(self, time: float) -> None:
+        self._track, self._since = self._new_track(), time
 
 
 def _converted(frame: Frame) -> Frame:

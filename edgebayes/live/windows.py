@@ -147,9 +147,9 @@ def _assign(
             raise InputError(f"{source!r} cannot be {name}=: this model takes {_takes(kinds)}.")
     # As in a file, a spare track is no error, so one program serves any model.
     useful = [it for it in sources if any(_offers(it, kind) for kind in kinds.values())]
-    for source in sorted(
-        useful if useful or assigned else sources, key=lambda it: len(it.kinds or ()) or math.inf
-    ):
+    if not (useful or assigned):
+        raise InputError(f"This model takes {_takes(kinds)}, and got {sources or 'no source'}.")
+    for source in sorted(useful, key=lambda it: len(it.kinds or ()) or math.inf):
         free = [name for name in kinds if name not in assigned and _offers(source, kinds[name])]
         if not free:
             raise InputError(f"This model has no use for {source!r}: it takes {_takes(kinds)}.")

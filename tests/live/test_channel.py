@@ -58,12 +58,15 @@ def test_one_frame_a_second_is_no_stall(channel):
 
 def test_a_frozen_picture_stays_frozen_through_a_reconnection(channel):
     video = channel()
-    film(video, 0, 2, lambda _: red())
-    assert video.observe(1, 2).fault == video.inlet.suspect == "frozen"
+    film(video, 0, 1, lambda _: red())
+    assert video.observe(0, 1).fault == video.inlet.suspect == "frozen"
     film(video, 4, 4.8, lambda _: red())
     assert video.observe(3.75, 4.75).fault == "frozen"
-    film(video, 4.8, 5.5, red)
-    assert video.observe(4.5, 5.5).fault is video.inlet.suspect is None
+    film(video, 4.8, 5, green)
+    assert video.observe(4, 5).fault == "starting"
+    film(video, 5, 5.5, green)
+    reds, greens, _ = video.observe(4.5, 5.5).features
+    assert reds < 20 < 150 < greens and video.inlet.suspect is None
 
 
 def test_a_frame_is_never_read_after_its_buffer_has_gone(channel):

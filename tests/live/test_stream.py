@@ -107,6 +107,11 @@ def test_bad_arguments_raise_at_the_call(toy_model, call, error, words):
         call(toy_model)
 
 
+def test_a_model_needs_a_source_of_its_kind():
+    with pytest.raises(eb.InputError, match=r"takes audio, and got .*Camera"):
+        eb.Model(toy.bundle(names=["audio"])).stream(eb.Camera(99))
+
+
 def test_pushed_frames_and_sound_are_judged_and_buffers_may_be_reused(toy_model):
     feed = eb.Feed()
     stream = toy_model.stream(feed)
