@@ -48,6 +48,15 @@ class Actions:
         ]
 
 
+def masked(actions: Actions, share: float, seed: int) -> Actions:
+    """With that share of the values missing, each independently; of the joints, for skeletons."""
+    random = np.random.default_rng(seed)
+    sequences = [sequence.copy() for sequence in actions.sequences]
+    for sequence in sequences:
+        sequence[random.random(sequence.shape[:2]) < share] = np.nan
+    return replace(actions, sequences=sequences)
+
+
 def utd_skeletons(data: Path) -> Actions:
     files = _read(data, "utd_mhad", "_skeleton.mat")
     poses = {
@@ -109,7 +118,7 @@ def _by_subject(name: str, files: dict[str, np.ndarray], layout: str | None = No
 
 
 def _read(data: Path, archive: str, ending: str) -> Iterator[tuple[str, bytes]]:
-    with tarfile.open(data / "skeletons" / f"{archive}.tar.xz") as members:
+    with tarfile.open(data / f"{archive}.tar.xz") as members:
         for member in members:
             if member.name.endswith(ending):
                 yield Path(member.name).name, members.extractfile(member).read()

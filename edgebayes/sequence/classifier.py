@@ -52,7 +52,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         mixtures: int = 2,
         covariance: Literal["auto", "diag", "full"] = "auto",
         motion: tuple[float, ...] = (2, 6, 32),
-        prior_strength: float = 6.0,
+        prior_strength: float = 10.0,
         iterations: int = 6,
         tolerance: float = 1e-3,
         folds: int = 4,

@@ -18,6 +18,7 @@ from edgebayes.bundle import read_bundle, write_bundle
 from edgebayes.cli import main
 from edgebayes.features.sequence import Samples
 from edgebayes.sequence import SequenceClassifier, SkeletonFeatures
+from live import toy
 from sequence_samples import LABELS, gesture, gestures, poses
 
 WRIST, POSES = gestures(12, seed=1), poses(12, "coco17")
@@ -185,6 +186,8 @@ def test_the_command_line_trains_on_tables_without_torch(tmp_path):
     lines = run("predict", tmp_path / "m.ebm", *files, "--json").stdout.splitlines()
     assert [json.loads(line)["label"] for line in lines] == TRUTH
     run("calibrate", tmp_path / "m.ebm", tmp_path / "new", "-o", tmp_path / "n.ebm")
+    report = json.loads(run("evaluate", tmp_path / "m.ebm", tmp_path / "new", "--json").stdout)
+    assert report["overall"]["top1"]["value"] == 1
     assert "rate: 50" in run("inspect", tmp_path / "n.ebm").stdout
     files = save_tables(tmp_path / "less", NEW_WRIST, TRUTH, columns="x,y")
     assert "no column 'z'" in run("predict", tmp_path / "m.ebm", files[0], status=1).stderr
@@ -202,30 +205,39 @@ def test_the_command_line_trains_on_several_sensors(tmp_path):
     assert eb.load(tmp_path / "m.ebm").predict(tmp_path / "new.npz").label == TRUTH[-1]
 
 
-def test_a_sequence_is_fused_with_video_and_audio(bundle, fresh_clips, tmp_path):
-    media = read_bundle(bundle)
-    random = np.random.default_rng(0)
-    speeds = {label: 1 + index for index, label in enumerate(media.labels)}
+def test_a_sequence_is_fused_with_video_and_audio(tmp_path):
+    media, random = toy.bundle(sorted(toy.LABELS)), np.random.default_rng(0)
 
-    def wrist(label):
-        return np.sin(np.arange(90) * speeds[label] / 5) + random.normal(0, 0.05, 90)
+    def recording(index):
+        seen = toy.LABELS[index]
+        return {
+            "video": np.array([toy.picture(seen, seed, (16, 16)) for seed in range(8)]),
+            "audio": toy.tone(seen, rate=8000),
+            "wrist": gesture(LABELS[index], random, 30),
+            "fps": 8,
+            "sample_rate": 8000,
+        }
 
-    labels = media.labels * 4
-    own = bundle_classifiers({"wrist": SequenceClassifier().fit(map(wrist, labels), labels)})
-    write_bundle(own, tmp_path / "wrist.ebm")
-    run("merge", bundle, tmp_path / "wrist.ebm", "-o", tmp_path / "all.ebm")
+    labels = [media.labels[LABELS.index(label)] for label in WRIST[1]]
+    own = bundle_classifiers({"wrist": SequenceClassifier(states=5).fit(WRIST[0], labels)})
+    for name, bundle in (("media", media), ("wrist", own)):
+        write_bundle(bundle, tmp_path / name)
+    run("merge", tmp_path / "media", tmp_path / "wrist", "-o", tmp_path / "all.ebm")
+    for take in range(12):
+        (folder := tmp_path / "clips" / media.labels[take % 3]).mkdir(parents=True, exist_ok=True)
+        np.savez(folder / str(take), **recording(take % 3))
+    run("calibrate", tmp_path / "all.ebm", tmp_path / "clips", "-o", tmp_path / "all.ebm")
+
     model = eb.load(tmp_path / "all.ebm")
-    assert model.modalities == ["video", "audio", "wrist"]
-
-    label = media.labels[0]
-    clip = next((fresh_clips / label).iterdir())
+    for prediction in (model.predict(**recording(1)), *model.stream(**recording(1))):
+        assert prediction.label == media.labels[1]
+        assert [name for name, it in prediction.modalities.items() if it.used] == [
+            "video",
+            "audio",
+            "wrist",
+        ]
+    clip = toy.write_scenes(tmp_path / "clip.mp4", [("red", 1)])
     assert model.predict(clip).modalities["wrist"].reason == "missing"
-    with eb.media.open_clip(clip) as opened:
-        sounds = list(opened.sounds)
-    audio = np.concatenate([sound.samples for sound in sounds])
-    prediction = model.predict(audio=audio, sample_rate=sounds[0].sample_rate, wrist=wrist(label))
-    assert prediction.label == label
-    assert [name for name, it in prediction.modalities.items() if it.used] == ["audio", "wrist"]
 
     with pytest.raises(eb.InputError, match="same labels"):
         merge([media, replace(own, labels=own.labels[::-1])])
