@@ -126,7 +126,9 @@ def _read(
     for example, recordings in files.items():
         try:
             frames = {
-                key: as_frames(it.arranged(forms[key].columns), forms[key].channels, key)
+                key: as_frames(
+                    it.arranged(forms[key].columns, forms[key].channels), forms[key].channels, key
+                )
                 for key, it in recordings.items()
             }
             if all(np.isnan(sequence).all() for sequence in frames.values()):

@@ -153,8 +153,10 @@ class Extractor:
                 if len(takers) > 1:
                     raise InputError(f"save one array for each of {self.names} in an .npz file")
                 name, recording = takers[0], recordings[""]
-                encoder = self.sequences.get(name)
-                inputs = {name: recording.arranged(encoder.spec.columns if encoder else None)}
+                inputs = {name: recording.frames}
+                if name in self.sequences:
+                    spec = self.sequences[name].spec
+                    inputs[name] = recording.arranged(spec.columns, spec.channels)
             else:
                 inputs = {name: recording.frames[()] for name, recording in recordings.items()}
             yield from self.from_arrays(inputs, dense=dense)

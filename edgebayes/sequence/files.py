@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,12 @@ class Recording:
     frames: NDArray[Any]
     columns: tuple[str, ...] | None = None
 
-    def arranged(self, columns: tuple[str, ...] | None) -> NDArray[Any]:
-        """The frames with their columns in that order, where both sides have names."""
+    def arranged(self, columns: tuple[str, ...] | None, channels: int) -> NDArray[Any]:
+        """The frames as a model takes them: in the order of `columns`, if both sides have names."""
         if columns is None or self.columns is None:
+            spare = self.frames.shape[1:] == (channels + 1,) and self.frames.dtype.kind == "f"
+            if spare and np.isnan(self.frames[:, -1]).all():
+                return self.frames[:, :-1]  # every line ended with a separator
             return self.frames
         if absent := [name for name in columns if name not in self.columns]:
             raise InputError(f"it has no column {absent[0]!r}, only {', '.join(self.columns)}")
@@ -88,40 +92,50 @@ def _read_table(path: Path) -> Recording:
     text = path.read_text(encoding="utf-8-sig").removeprefix("# ")  # as numpy.savetxt has it
     separator = _separator(text)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = [(reader.line_num, row) for row in reader if row and "".join(row) != " "]
+    # In a table of one column, an empty line is a missing value.
+    keeps_blanks = separator not in text
+    rows = [
+        (reader.line_num, row)
+        for row in reader
+        if len(row) > 1 or "".join(row).strip() or keeps_blanks
+    ]
     decimal = "." if separator == "," else ","
-
-    # The data starts at the first full row of numbers. The row above that may name the columns.
-    width = Counter(len(row) for _, row in rows).most_common(1)[0][0] if rows else 0
+    width = Counter(len(row) or 1 for _, row in rows).most_common(1)[0][0] if rows else 0
     start = next((i for i, (_, row) in enumerate(rows) if _is_data(row, width, decimal)), None)
     if start is None:
         raise InputError("it has no row of numbers")
-    header: list[str] | None = None
     if _counts_columns(rows[start][1]):
-        header, start = rows[start][1], start + 1
+        header, rows = rows[start][1], rows[start + 1 :]
     else:
-        above = (row for _, row in reversed(rows[:start]) if "".join(row).strip())
-        header = next(above, None)
-        if header and (len(header) < width - 1 or 2 * sum(map(bool, header)) < width):
-            header = None  # a title
-    rows = rows[start:]
+        header, rows = _header([row for _, row in rows[:start]], width), rows[start:]
     while rows and not "".join(rows[-1][1]).strip():
         rows.pop()
-
-    if header is None:
+    if not header:
         return Recording(_numbers(rows, list(range(width)), width, decimal))
-    names = [plain_spelling(cell) for cell in header]
-    kept = [i for i, name in enumerate(names) if name and not _CLOCK.fullmatch(name)]
-    for index in range(1, width):
-        if not "".join(names[index : index + 1]) and any(
-            "".join(r[index : index + 1]).strip() for _, r in rows
-        ):
+
+    names = dict(enumerate(map(plain_spelling, header)))
+    kept = []
+    for index in range(max(width, len(header))):
+        name = names.get(index, "")
+        cells = (cell for _, row in rows for cell in row[index : index + 1] if cell.strip())
+        sample = [_number(cell, decimal) for cell in islice(cells, _SNIFFED_LINES)]
+        is_text = set(sample) == {None}
+        if name and not is_text and not _CLOCK.fullmatch(name):
+            kept.append(index)
+        elif index and not name and sample and not is_text:
             raise InputError(f"column {index + 1} has values but no name")
+    if not kept:
+        raise InputError("it has no column of measurements")
     columns = tuple(names[index] for index in kept)
-    if not columns:
-        raise InputError("it has no column but the time")
-    frames = _numbers(rows, kept, max(width, len(names)), decimal)
+    frames = _numbers(rows, kept, max(width, len(header)), decimal)
     return Recording(frames, columns if len(set(columns)) == len(columns) else None)
+
+
+def _header(above: list[list[str]], width: int) -> list[str]:
+    """The row of names among those above the data. Titles are narrower, and units come after."""
+    filled = [sum(cell.strip().lower() not in _MISSING for cell in row) for row in above]
+    full = [row for row, count in zip(above, filled, strict=True) if count == max(filled)]
+    return full[0 if width > 2 else -1] if full and 2 * max(filled) >= width else []
 
 
 def _separator(text: str) -> str:
@@ -141,11 +155,17 @@ def _number(cell: str, decimal: str) -> float | None:
 
 
 def _is_data(row: list[str], width: int, decimal: str) -> bool:
-    """Whether all is numbers or gaps, but perhaps for a time of day."""
-    cells = [cell for cell in row if cell.strip() and not re.search(r"\d:\d\d", cell)]
-    if not cells or len(row) < width - 1:
-        return False
-    return 2 * sum(_number(cell, decimal) is not None for cell in cells) > len(cells)
+    """Whether a row is full, and at least half of what it holds besides a time is numbers."""
+    cells = (cell for cell in row if cell.strip().lower() not in _MISSING)
+    numbers = [
+        _number(cell, decimal) is not None for cell in cells if not re.search(r"\d:\d", cell)
+    ]
+    return (
+        len(row) >= width - 1
+        and any(numbers)
+        and 2 * sum(numbers) >= len(numbers)
+        and (len(row) >= width or all(numbers))
+    )
 
 
 def _counts_columns(row: list[str]) -> bool:
