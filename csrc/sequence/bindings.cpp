@@ -74,18 +74,17 @@ Array<double> score(const Shape& shape, size_t models, const Array<float>& gauss
 }
 
 void advance(const Shape& shape, size_t models, const Array<float>& gaussians,
-             const Array<float>& chains, const Array<float>& frames, const Array<int64_t>& ages,
-             Array<float>& messages, Array<double>& log_likelihoods) {
+             const Array<float>& chains, const Array<float>& frames, size_t age,
+             Array<float>& message, Array<double>& log_likelihoods) {
   const Bank bank = make_bank(shape, models, gaussians, chains);
   const size_t count = frames.shape(0);
-  const Passes passes{size_t(ages.size()), ages.data(), messages.mutable_data()};
   require_shape("frames", frames, {count, shape.features});
-  require_shape("messages", messages,
-                {passes.count, tiles<float>(models), shape.message_rows, kTileLanes<float>});
-  require_shape("log_likelihoods", log_likelihoods, {passes.count, models});
+  require_shape("message", message, {tiles<float>(models), shape.message_rows, kTileLanes<float>});
+  require_shape("log_likelihoods", log_likelihoods, {models});
+  float* state = message.mutable_data();
   double* sums = log_likelihoods.mutable_data();
   const py::gil_scoped_release release;
-  kernels().advance(bank, frames.data(), count, passes, sums);
+  kernels().advance(bank, frames.data(), count, age, state, sums);
 }
 
 double forward_backward(const Shape& shape, const Array<double>& gaussians,
@@ -153,7 +152,7 @@ PYBIND11_MODULE(_kernels, module) {
   module.def("derive", &derive, "kept"_a, "centre"_a, "scale"_a, "spans"_a, "motion_scale"_a,
              "frames"_a, "offsets"_a, "memory"_a.noconvert());
   module.def("advance", &advance, "shape"_a, "models"_a, "gaussians"_a, "chains"_a, "frames"_a,
-             "ages"_a, "messages"_a.noconvert(), "log_likelihoods"_a.noconvert());
+             "age"_a, "message"_a.noconvert(), "log_likelihoods"_a.noconvert());
   module.def("forward_backward", &forward_backward, "shape"_a, "gaussians"_a, "chain"_a, "frames"_a,
              "offsets"_a, "chain_counts"_a.noconvert(), "moments"_a.noconvert(),
              "state_posteriors"_a.noconvert() = py::none(),

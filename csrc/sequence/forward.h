@@ -9,10 +9,9 @@ namespace edgebayes::sequence::EDGEBAYES_LEVEL {
 // significant digit is the oldest state. Frames before the first count as state 0.
 class Forward {
   static constexpr size_t kTile = kTileLanes<float>;
-
- public:
   static constexpr size_t kBlock = FrameBlock<float>::kCapacity;
 
+ public:
   explicit Forward(const Bank& bank)
       : bank_(bank),
         shape_(bank.shape),
@@ -42,18 +41,27 @@ class Forward {
       chain_[row] = vector_at(chain + row * kTile);
   }
 
-  void load_message(const float* messages) {
-    const float* source = lanes_of(messages, shape_.message_rows);
+  void load_message(const float* message) {
+    const float* source = lanes_of(message, shape_.message_rows);
     for (size_t row = 0; row < shape_.message_rows; ++row)
       message_[row] = vector_at(source + row * kTile);
   }
 
-  void store_message(float* messages) const {
-    float* target = lanes_of(messages, shape_.message_rows);
+  void store_message(float* message) const {
+    float* target = lanes_of(message, shape_.message_rows);
     for (size_t row = 0; row < shape_.message_rows; ++row)
       store(target + row * kTile, message_[row]);
   }
 
+  // Takes the message, which has seen `age` frames, through `count` more.
+  void run(const float* frames, size_t count, size_t age, double* log_likelihoods) {
+    for (size_t frame = 0; frame < count; frame += kBlock) {
+      observe(frames + frame * shape_.features, lesser(kBlock, count - frame));
+      consume(age + frame, log_likelihoods);
+    }
+  }
+
+ private:
   // Finds each state's density for up to kBlock frames, relative to that frame's peak.
   void observe(const float* frames, size_t count) {
     const size_t components = shape_.states * shape_.mixtures;
@@ -73,7 +81,6 @@ class Forward {
     }
   }
 
-  // Takes the message, which has seen `age` frames, through the frames last observed.
   void consume(size_t age, double* log_likelihoods) {
     const size_t models = lesser(kWidth<float>, bank_.models - first_);
     for (size_t frame = 0; frame < count_; ++frame) {
@@ -92,7 +99,6 @@ class Forward {
     }
   }
 
- private:
   template <class Float>
   Float* lanes_of(Float* tiles, size_t rows) const {
     return tiles + first_ / kTile * rows * kTile + first_ % kTile;

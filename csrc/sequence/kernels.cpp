@@ -15,32 +15,21 @@ void score(const Bank& bank, const Sequences<float>& sequences, double* log_like
     forward.select(first);
     for (size_t index = 0; index < sequences.count; ++index) {
       const size_t begin = sequences.offsets[index], end = sequences.offsets[index + 1];
-      for (size_t frame = begin; frame < end; frame += Forward::kBlock) {
-        forward.observe(sequences.frames + frame * bank.shape.features,
-                        lesser(Forward::kBlock, end - frame));
-        forward.consume(frame - begin, log_likelihoods + index * bank.models);
-      }
+      forward.run(sequences.frames + begin * bank.shape.features, end - begin, 0,
+                  log_likelihoods + index * bank.models);
     }
   }
 }
 
-void advance(const Bank& bank, const float* frames, size_t count, const Passes& passes,
+void advance(const Bank& bank, const float* frames, size_t count, size_t age, float* message,
              double* log_likelihoods) {
   const simd::FlushSubnormals flush;
-  constexpr size_t kTile = kTileLanes<float>;
-  const size_t pass_size = (bank.models + kTile - 1) / kTile * kTile * bank.shape.message_rows;
   Forward forward(bank);
   for (size_t first = 0; first < bank.models; first += kWidth<float>) {
     forward.select(first);
-    for (size_t frame = 0; frame < count; frame += Forward::kBlock) {
-      forward.observe(frames + frame * bank.shape.features, lesser(Forward::kBlock, count - frame));
-      for (size_t pass = 0; pass < passes.count; ++pass) {
-        if (passes.ages[pass] < 0) continue;
-        forward.load_message(passes.messages + pass * pass_size);
-        forward.consume(passes.ages[pass] + frame, log_likelihoods + pass * bank.models);
-        forward.store_message(passes.messages + pass * pass_size);
-      }
-    }
+    forward.load_message(message);
+    forward.run(frames, count, age, log_likelihoods);
+    forward.store_message(message);
   }
 }
 

@@ -65,13 +65,6 @@ struct Bank {
   const float* chains;     // [tiles][chain_rows][lanes]
 };
 
-// Forward passes that began at different frames of one stream.
-struct Passes {
-  size_t count;
-  const int64_t* ages;  // frames that each has seen; negative for one that is still waiting
-  float* messages;      // [count][tiles][message_rows][lanes]
-};
-
 // One model, with a state to a lane.
 struct Model {
   Shape shape;
@@ -90,8 +83,9 @@ struct Expectations {
 struct Kernels {
   // Writes the log-likelihoods [sequences][models].
   void (*score)(const Bank&, const Sequences<float>&, double* log_likelihoods);
-  // Feeds frames to every pass, and adds to the log-likelihoods [passes][models].
-  void (*advance)(const Bank&, const float* frames, size_t count, const Passes&,
+  // Takes a message [tiles][message_rows][lanes] that has seen `age` frames through `count` more,
+  // and adds to the log-likelihoods [models].
+  void (*advance)(const Bank&, const float* frames, size_t count, size_t age, float* message,
                   double* log_likelihoods);
   // Returns the log-likelihood of all the sequences together.
   double (*forward_backward)(const Model&, const Sequences<double>&, const Expectations&);

@@ -40,8 +40,8 @@ def advance(
     gaussians: _Floats,
     chains: _Floats,
     frames: _Floats,
-    ages: _Indices,
-    messages: _Floats,
+    age: int,
+    message: _Floats,
     log_likelihoods: _Doubles,
 ) -> None: ...
 def forward_backward(

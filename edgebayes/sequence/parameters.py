@@ -1,5 +1,6 @@
 """Values for the parameters of several models, and the kernels that run on them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edgebayes.bundle import Floats
 from edgebayes.bundle.sequence import Doubles
 from edgebayes.sequence import _kernels
-from edgebayes.sequence.batch import Batch, Indices
+from edgebayes.sequence.batch import Batch
 
-TILE_BYTES = 64
+_TILE_BYTES = 64
 _FEW_MODELS = 8  # as in kernels.h
 
 # With no probability below these, a path that the scaled recursions lose to underflow could not
@@ -84,19 +86,19 @@ def log_determinant(matrices: Doubles) -> Doubles:
 
 def _tiled(rows: Doubles, dtype: type) -> NDArray[Any]:
     """(..., n, rows) as (..., tiles, rows, lanes). Spare lanes repeat the last of the n."""
-    lanes, count = TILE_BYTES // np.dtype(dtype).itemsize, rows.shape[-2]
+    lanes, count = _TILE_BYTES // np.dtype(dtype).itemsize, rows.shape[-2]
     index = np.minimum(np.arange(count + -count % lanes), count - 1).reshape(-1, lanes)
     tiles = rows[..., index, :].swapaxes(-1, -2)
-    out = aligned(tiles.shape, dtype)
+    out = _aligned(tiles.shape, dtype)
     out[...] = tiles
     return out
 
 
-def aligned(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+def _aligned(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no row of a tile straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + TILE_BYTES, np.uint8)
-    start = -memory.ctypes.data % TILE_BYTES
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _TILE_BYTES, np.uint8)
+    start = -memory.ctypes.data % _TILE_BYTES
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
@@ -124,21 +126,15 @@ class Bank:
             self._shape, self.models, self._gaussians, self._chains, batch.frames, batch.offsets
         )
 
-    def messages(self, passes: int) -> NDArray[np.float32]:
-        """Room for the state of that many forward passes."""
+    def message(self) -> Floats:
+        """Room for the state of a forward pass."""
         tiles, _, lanes = self._chains.shape
-        return aligned((passes, tiles, self._shape.message_rows, lanes), np.float32)
+        return _aligned((tiles, self._shape.message_rows, lanes), np.float32)
 
-    def advance(
-        self,
-        frames: NDArray[np.float32],
-        ages: Indices,
-        messages: NDArray[np.float32],
-        log_likelihoods: Doubles,
-    ) -> None:
-        """Feed frames to passes that have seen `ages` frames, updating the last two arguments."""
+    def advance(self, frames: Floats, age: int, message: Floats, log_likelihoods: Doubles) -> None:
+        """Feed frames to a pass that has seen `age` frames, updating the last two arguments."""
         packed = self._shape, self.models, self._gaussians, self._chains
-        _kernels.advance(*packed, frames, ages, messages, log_likelihoods)
+        _kernels.advance(*packed, frames, age, message, log_likelihoods)
 
 
 class Statistics(NamedTuple):

@@ -1,10 +1,13 @@
 """Scores sequences with a fitted model, whole or as their frames arrive."""
 
+from collections import deque
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgebayes.bundle import Floats
 from edgebayes.bundle.sequence import MAX_FRAMES, Doubles, SequenceModel, Skeleton
 from edgebayes.errors import InputError
 from edgebayes.head.sampling import require_integer
@@ -65,11 +68,23 @@ class SequenceScorer:
         return read(scores, tallies, 1 + len(model.front_end.spans), model.reference)
 
 
+@dataclass
+class _Pass:
+    """The forward recursion over the last `age` frames."""
+
+    past: Doubles
+    message: Floats
+    log_likelihoods: Doubles
+    tally: Indices
+    age: int = 0
+
+
 class SequenceStream:
     """Follows an endless stream, at a cost and memory per frame that never grow. For one thread.
 
-    A forward pass starts every `window / passes` frames and is dropped once it is `window` frames
-    old. `read` reports the oldest, so up to `window` frames it equals the score of the whole.
+    A forward pass starts afresh every `window / passes` frames, as at the start of a recording,
+    and is dropped once it is `window` frames old. `read` reports the oldest, so up to `window`
+    frames it equals the score of the whole.
     """
 
     def __init__(self, scorer: SequenceScorer, window: int, passes: int) -> None:
@@ -78,51 +93,43 @@ class SequenceStream:
         self.window = window
         self._scorer = scorer
         self._hop = -(-window // passes)
-        self._messages = scorer._bank.messages(-(-window // self._hop))
         self.reset()
 
     def reset(self) -> None:
         """Forget everything, as at the start of a new sequence."""
-        scorer, passes = self._scorer, len(self._messages)
-        self._time = 0
-        self._past = scorer._deriver.no_past()
-        self._recent = np.empty((0, scorer.channels))
-        self._starts = np.arange(passes) * self._hop
-        self._tallies = np.zeros((passes, 3), np.int64)
-        self._log_likelihoods = np.zeros((passes, scorer._bank.models))
+        self._recent = np.empty((0, self._scorer.channels))
+        self._passes = deque([self._start()])
 
     def push(self, frames: ArrayLike) -> None:
         """Take the next frames (frames, channels). A frame that was lost is a row of NaN."""
-        scorer = self._scorer
+        scorer, passes = self._scorer, self._passes
         rows = as_frames(frames, scorer.channels, "the frames")
         if scorer._encoder:
             known, rows = len(self._recent), np.concatenate([self._recent, rows])
             self._recent = rows[-scorer._encoder.lookback :].copy()
             rows = scorer._encoder(Batch.join([rows]), skip=known)
         while len(rows):
-            expired = self._starts + self.window <= self._time
-            if expired.any():
-                self._starts[expired] += len(self._starts) * self._hop
-                self._tallies[expired] = self._log_likelihoods[expired] = 0
-            events = np.where(self._starts > self._time, self._starts, self._starts + self.window)
-            count = events.min() - self._time
-            self._advance(rows[:count])
-            rows = rows[count:]
+            if passes[-1].age == self._hop:
+                passes.append(self._start())
+            if passes[0].age == self.window:
+                passes.popleft()
+            count = min(len(rows), self._hop - passes[-1].age, self.window - passes[0].age)
+            batch, rows = Batch.join([rows[:count]]), rows[count:]
+            for it in passes:
+                features, tally = scorer._deriver(batch, it.past)
+                scorer._bank.advance(features.frames, it.age, it.message, it.log_likelihoods)
+                it.tally += tally
+                it.age += count
 
     def read(self) -> Readings:
         """The reading of the last `frames` frames, with N = 1."""
-        oldest = slice(first := self._starts.argmin(), first + 1)
-        return self._scorer._read(self._log_likelihoods[oldest], self._tallies[oldest])
+        return self._scorer._read(self._passes[0].log_likelihoods, self._passes[0].tally)
 
     @property
     def frames(self) -> int:
         """How many of the latest frames `read` is about."""
-        return self._time - int(self._starts.min())
+        return self._passes[0].age
 
-    def _advance(self, rows: Doubles) -> None:
-        scorer = self._scorer
-        features, tally = scorer._deriver(Batch.join([rows]), self._past)
-        ages = self._time - self._starts
-        scorer._bank.advance(features.frames, ages, self._messages, self._log_likelihoods)
-        self._tallies[ages >= 0] += tally
-        self._time += len(rows)
+    def _start(self) -> _Pass:
+        bank, past = self._scorer._bank, self._scorer._deriver.no_past()
+        return _Pass(past, bank.message(), np.zeros(bank.models), np.zeros((1, 3), np.int64))

@@ -206,7 +206,7 @@ def test_the_extension_checks_sizes_itself():
         bank.score(Batch.join([frames[:, :1].copy()]))
     with pytest.raises(ValueError, match="offsets must rise within the frames"):
         bank.score(Batch(frames, np.array([0, 5])))
-    with pytest.raises(ValueError, match="messages has the wrong shape"):
-        bank.advance(frames, np.zeros(2, np.int64), bank.messages(1), np.zeros((2, 1)))
+    with pytest.raises(ValueError, match="message has the wrong shape"):
+        bank.advance(frames, 0, bank.message()[:, 1:].copy(), np.zeros(1))
     with pytest.raises(ValueError, match="too many lags"):
         _kernels.Shape(8, 100, 1, 1, False)

@@ -38,7 +38,7 @@ def test_a_stream_of_skeletons_equals_the_batch_score(lags, block):
 @pytest.mark.parametrize(("window", "passes"), [(10, 4), (12, 4), (5, 1), (3, 8)])
 def test_a_reading_is_about_the_last_frames(window, passes):
     sequences, labels = gestures(2)
-    scorer = SequenceScorer(SequenceClassifier(motion=(), folds=1).fit(sequences, labels).model_)
+    scorer = SequenceScorer(SequenceClassifier(folds=1).fit(sequences, labels).model_)
     stream, frames = scorer.stream(window, passes), sequences[0]
     for count in range(1, len(frames)):
         stream.push(frames[count - 1 : count])
