@@ -29,8 +29,8 @@ def _parse_rates(
     show_default=True,
     help="The kind of head.",
 )
-@click.option("--video-backbone", help="A timm model, or 'none' to ignore the picture.")
-@click.option("--audio-backbone", help="A Whisper model, or 'none' to ignore the sound.")
+@click.option("--video-backbone", help="A timm name, a model file, or 'none'.")
+@click.option("--audio-backbone", help="A Whisper name, a model file, or 'none'.")
 @click.option("--name", help="The name of a sequence modality.  [default: sequence]")
 @click.option("--skeleton", help="The joints' layout: kinect20, coco17, mediapipe33 or penn13.")
 @click.option(
@@ -50,6 +50,9 @@ def command(clips: str, output: str, **options: Any) -> None:
 
     CLIPS is a folder with a subfolder for each label, or a CSV file with the columns path, label
     and optionally group. The clips are media files, or sequences as .npy, .npz or .csv.
+
+    A model file is ONNX, OpenVINO IR or TFLite, followed by whatever it does not say itself, as in
+    net.onnx,pixels=imagenet or net.onnx,rate=16000. 'none' leaves that sensor out.
     """
     from edgebayes.assembly import holds_sequences, train_sequences
 

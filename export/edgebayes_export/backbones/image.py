@@ -1,10 +1,11 @@
-"""An image network from timm as a per-frame video backbone."""
+"""An image network from timm as a per-frame video backbone, or with its own classifier."""
 
 from typing import Any
 
 import timm
 import torch
 from timm.data.config import resolve_model_data_config
+from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor, nn
 
 
@@ -16,8 +17,7 @@ class FrameEmbedding(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        source = f"hf-hub:{name}" if "/" in name and ":" not in name else name
-        network: Any = timm.create_model(source, pretrained=True, num_classes=0)
+        network = _create(name, num_classes=0)
         self.network = network
         config = resolve_model_data_config(self.network)
         _, self.height, self.width = config["input_size"]
@@ -36,3 +36,19 @@ class FrameEmbedding(nn.Module):
         top, left = int(maps.shape[2]) // 4, int(maps.shape[3]) // 3
         middle = maps[:, :, top : maps.shape[2] - top, left : maps.shape[3] - left]
         return (whole + self.network.forward_head(middle)) / 2
+
+
+def timm_classifier(name: str) -> tuple[nn.Module, list[str]]:
+    """The network as it was trained, and the names of its classes if timm knows them."""
+    network = _create(name)
+    labels = list(network.pretrained_cfg.get("label_names") or ())
+    if not labels and (subset := infer_imagenet_subset(network)):
+        known = ImageNetInfo(subset)
+        labels = [known.index_to_description(index) for index in range(known.num_classes())]
+        labels = [synonyms.partition(",")[0] for synonyms in labels]
+    return network, labels
+
+
+def _create(name: str, **options: Any) -> Any:
+    source = f"hf-hub:{name}" if "/" in name and ":" not in name else name
+    return timm.create_model(source, pretrained=True, **options)

@@ -28,7 +28,7 @@ def video_backbone(name: str, seconds: float) -> tuple[VideoInput, Graph]:
     def build() -> list[Graph]:
         from edgebayes_export.backbones.image import FrameEmbedding
 
-        with _fetching(name, "a timm model"):
+        with fetching(name, "a timm model"):
             module = FrameEmbedding(name)
         shape = (1, module.height, module.width, 3)
         ramp = torch.linspace(0, 255, shape[2])[:, None].expand(shape)
@@ -36,8 +36,12 @@ def video_backbone(name: str, seconds: float) -> tuple[VideoInput, Graph]:
 
     (graph,) = _cached(f"video {name}", build)
     _, height, width, _ = read_graph(graph).input().shape
+    return per_frame_input(height, width, seconds), graph
+
+
+def per_frame_input(height: int, width: int, seconds: float) -> VideoInput:
     # Movement needs more frames than appearance does, and a short window needs them sooner.
-    return VideoInput(height, width, 4.0 if seconds >= 2 else 8.0, per_frame=True, stride=2), graph
+    return VideoInput(height, width, 4.0 if seconds >= 2 else 8.0, per_frame=True, stride=2)
 
 
 def audio_backbone(name: str, seconds: float) -> tuple[AudioInput, Graph]:
@@ -51,7 +55,7 @@ def audio_backbone(name: str, seconds: float) -> tuple[AudioInput, Graph]:
         from edgebayes_export.backbones.whisper import WhisperEmbedding, WhisperLogMel
 
         transformers.logging.set_verbosity_error()  # it warns about a decoder that is never used
-        with _fetching(name, "a Whisper model"):
+        with fetching(name, "a Whisper model"):
             front_end, encoder = WhisperLogMel(name), WhisperEmbedding(name)
         generator = torch.Generator().manual_seed(0)
         sound = 0.1 * torch.randn(1, round(seconds * _WHISPER_RATE), generator=generator)
@@ -65,7 +69,8 @@ def audio_backbone(name: str, seconds: float) -> tuple[AudioInput, Graph]:
 
 
 @contextmanager
-def _fetching(name: str, expected: str) -> Iterator[None]:
+def fetching(name: str, expected: str) -> Iterator[None]:
+    """Words a hub's errors as ours."""
     try:
         yield
     except (OSError, RuntimeError, ValueError, KeyError) as error:

@@ -77,7 +77,7 @@ def read_description(path: StrPath) -> Description:
 
 def build_described(description: Description, folder: Path) -> Bundle:
     """Import, load and export. Files and Python modules are looked for in `folder`."""
-    with _importing_from(folder):
+    with importing_from(folder):
         sources = {name: _source(it, folder) for name, it in description.modalities.items()}
         return build_bundle(
             sources, description.labels, window=description.window, hop=description.hop
@@ -90,10 +90,10 @@ def _source(modality: ModalityDescription, folder: Path) -> Source:
     if isinstance(spec, VideoDescription):
         given = Video(**msgspec.structs.asdict(spec))
     elif isinstance(spec, AudioDescription):
-        given = Audio(spec.sample_rate, _make(spec.front_end, {}) if spec.front_end else None)
+        given = Audio(spec.sample_rate, make_module(spec.front_end, {}) if spec.front_end else None)
     else:
         given = _example(spec, folder)[None]
-    module = _make(modality.module, modality.arguments)
+    module = make_module(modality.module, modality.arguments)
     if modality.checkpoint is not None:
         load_weights(module, folder / modality.checkpoint)
     return Source(module, given, modality.dropout)
@@ -118,7 +118,7 @@ def _example(spec: ArrayDescription, folder: Path) -> np.ndarray:
     return example
 
 
-def _make(reference: str, arguments: dict[str, Any]) -> nn.Module:
+def make_module(reference: str, arguments: dict[str, Any]) -> nn.Module:
     package, _, factory = reference.partition(":")
     if not package or not factory:
         raise InputError(f"Expected package.module:factory, got {reference!r}.")
@@ -136,7 +136,7 @@ def _make(reference: str, arguments: dict[str, Any]) -> nn.Module:
 
 
 @contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
+def importing_from(folder: Path) -> Iterator[None]:
     entry = str(folder.resolve())
     sys.path.insert(0, entry)
     try:

@@ -17,6 +17,7 @@ from edgebayes.errors import InputError
 from edgebayes.files import StrPath, check_writable
 from edgebayes.progress import Reporter
 from edgebayes_export.backbones.pretrained import DEFAULT_AUDIO_BACKBONE, DEFAULT_VIDEO_BACKBONE
+from edgebayes_export.backbones.settings import ModelChoice, Pretrained
 from edgebayes_export.nn.heads import Method
 from edgebayes_export.training.scaling import feature_scale
 from edgebayes_export.training.selection import select_head
@@ -30,16 +31,17 @@ def train(
     output: StrPath,
     *,
     method: Method = "variational",
-    video_backbone: str | None = DEFAULT_VIDEO_BACKBONE,
-    audio_backbone: str | None = DEFAULT_AUDIO_BACKBONE,
+    video_backbone: ModelChoice | None = DEFAULT_VIDEO_BACKBONE,
+    audio_backbone: ModelChoice | None = DEFAULT_AUDIO_BACKBONE,
     window: float | None = None,
     seed: int = 0,
     quiet: bool = False,
 ) -> Bundle:
     """Train on `clips`, a folder for each label or a CSV file, and write the bundle to `output`.
 
-    The backbones stay frozen; None leaves that sensor out. `window` is in seconds, by default 3 or
-    as much as most clips fill. The bundle's `provenance` reports what was chosen and measured.
+    The backbones, which may be anything that `Pretrained` names, stay frozen; None leaves that
+    sensor out. `window` is in seconds, by default about 3 or as much as most clips fill. The
+    bundle's `provenance` reports what was chosen and measured.
     """
     _check_settings(method, window, seed)
     check_writable(output)
@@ -48,13 +50,16 @@ def train(
     labels = tuple(dict.fromkeys(example.label for example in examples))
     _check_labels(labels, examples)
 
-    sensors = observe_with_backbones(examples, video_backbone, audio_backbone, window, reporter)
+    video, audio = (
+        None if it is None else Pretrained.of(it) for it in (video_backbone, audio_backbone)
+    )
+    sensors = observe_with_backbones(examples, video, audio, window, reporter)
     observed = with_evidence(sensors.observed, reporter)
     _check_labels(labels, [clip.example for clip in observed])
     table = tabulate(observed, labels, reporter, seed)
     reporter.note(f"{len(observed)} clips of {len(labels)} labels, {len(table.labels)} windows.")
 
-    backbones = {"video": video_backbone, "audio": audio_backbone}
+    backbones = {"video": str(video), "audio": str(audio)}
     provenance = {
         "edgebayes": edgebayes.__version__,
         "method": method,

@@ -13,7 +13,10 @@ from edgebayes.errors import InputError, MediaError
 from edgebayes.features import Extractor
 from edgebayes.media import Contents, probe
 from edgebayes.progress import Reporter
+from edgebayes_export.backbones.fitting import fit_audio, fit_video, sound_seconds
 from edgebayes_export.backbones.pretrained import audio_backbone, video_backbone
+from edgebayes_export.backbones.reading import read_network
+from edgebayes_export.backbones.settings import Pretrained
 
 _LONGEST_WINDOW = 3
 _HOP = 0.5
@@ -31,24 +34,18 @@ class Sensors:
 
 def observe_with_backbones(
     examples: Sequence[Example],
-    video: str | None,
-    audio: str | None,
+    video: Pretrained | None,
+    audio: Pretrained | None,
     window: float | None,
     reporter: Reporter,
 ) -> Sensors:
     """Fetch the named backbones for the tracks that the clips have, and compute their features."""
     contents = _probe_all(examples, reporter)
-    length = _typical_window(list(contents.values())) if window is None else window
-    windowing = Windowing(length, min(_HOP, length))
-    backbones: dict[str, tuple[Input, Graph | None]] = {}
-    if video and any(it.has_video for it in contents.values()):
-        reporter.note(f"Video backbone: {video}")
-        backbones["video"] = video_backbone(video, length)
-    if audio and any(it.has_sound for it in contents.values()):
-        reporter.note(f"Audio backbone: {audio}")
-        backbones["audio"] = audio_backbone(audio, length)
-    if not backbones:
+    video = video if any(it.has_video for it in contents.values()) else None
+    audio = audio if any(it.has_sound for it in contents.values()) else None
+    if not video and not audio:
         raise InputError("None of the clips has a track that the chosen backbones take.")
+    backbones, windowing = _open(video, audio, window, list(contents.values()), reporter)
 
     observed = observe_clips(Extractor(backbones, windowing), list(contents), reporter)
     if _shows_still_scenes(observed):
@@ -59,6 +56,35 @@ def observe_with_backbones(
         readable = [clip.example for clip in observed]
         observed = observe_clips(Extractor(backbones, windowing), readable, reporter)
     return Sensors(backbones, windowing, observed)
+
+
+def _open(
+    video: Pretrained | None,
+    audio: Pretrained | None,
+    window: float | None,
+    contents: Sequence[Contents],
+    reporter: Reporter,
+) -> tuple[dict[str, tuple[Input, Graph | None]], Windowing]:
+    seer, listener = (
+        read_network(it) if it and not it.is_bare_hub_name else None for it in (video, audio)
+    )
+    if window is None:
+        window = _typical_window(contents)
+        if tile := listener and sound_seconds(listener):
+            window = tile * max(1, round(window / tile))
+    windowing = Windowing(window, min(_HOP, window))
+    backbones: dict[str, tuple[Input, Graph | None]] = {}
+    if video:
+        reporter.note(f"Video backbone: {video}")
+        backbones["video"] = (
+            fit_video(seer, window, pooled=True)[:2] if seer else video_backbone(str(video), window)
+        )
+    if audio:
+        reporter.note(f"Audio backbone: {audio}")
+        backbones["audio"] = (
+            fit_audio(listener, window)[:2] if listener else audio_backbone(str(audio), window)
+        )
+    return backbones, windowing
 
 
 def _probe_all(examples: Sequence[Example], reporter: Reporter) -> dict[Example, Contents]:
