@@ -9,6 +9,7 @@ import re
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,8 @@ class CompiledGraph:
 
     def __call__(self, *inputs: NDArray[Any]) -> NDArray[np.float32]:
         """Run the graph and return its first output."""
+        for recording in self._pool.recordings:
+            recording.append(inputs[0].copy())
         request = self._pool.take()
         try:
             return request.infer(inputs, share_inputs=True)[0]
@@ -90,6 +93,16 @@ class CompiledGraph:
         finally:
             self._pool.idle.put(request)
 
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[NDArray[Any]]]:
+        """Collect the first input of every call, through this or any that shares with it."""
+        recorded: list[NDArray[Any]] = []
+        self._pool.recordings += (recorded,)
+        try:
+            yield recorded
+        finally:
+            self._pool.recordings = tuple(it for it in self._pool.recordings if it is not recorded)
+
 
 class _Pool:
     """Requests to run a graph, each held by one caller at a time.
@@ -101,6 +114,7 @@ class _Pool:
     def __init__(self, graph: Graph, device: str, threads: int | None) -> None:
         self._compile = functools.partial(_compile, graph, device, threads)
         self.compiled, self.from_cache = self._compile()
+        self.recordings: tuple[list[NDArray[Any]], ...] = ()
         self.idle: queue.SimpleQueue[ov.InferRequest] = queue.SimpleQueue()
         self.idle.put(self.compiled.create_infer_request())
         at_once = (os.cpu_count() or 1) // threads if threads and device == "CPU" else 1

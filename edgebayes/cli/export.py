@@ -1,3 +1,4 @@
+import re
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,10 @@ if TYPE_CHECKING:
     from edgebayes.bundle import Bundle
 
 _FORMAT_BY_SUFFIX = {".onnx": "onnx", ".xml": "openvino"}
+_SETTINGS = r",\s*\w+\s*="
+_PLAIN_MODEL = re.compile(
+    rf"^(timm/|hf-hub:)(?!.*\.(ebm|toml)$)|\.(onnx|xml|tflite)$|{_SETTINGS}", re.I
+)
 
 
 def _parse_shape(context: Any, parameter: Any, text: str | None) -> tuple[int, ...] | None:
@@ -32,29 +37,55 @@ def _parse_shape(context: Any, parameter: Any, text: str | None) -> tuple[int, .
 @click.option("--checkpoint", help="The factory's weights: a state dict or .safetensors.")
 @click.option("--shape", callback=_parse_shape, help="Of one input to the factory, as 3,32,32.")
 @click.option("--example", help="One real input as a .npy file, instead of --shape.")
-@click.option("--labels", help="The names of the factory's classes, separated by commas.")
+@click.option("--labels", help="The names of the classes, separated by commas.")
+@click.option("--window", type=float, help="Seconds that a model file's predictions span.")
+@click.option("--laplace", metavar="CLIPS", help="Give a deterministic model uncertainty.")
+@click.option("--only-seen-labels", is_flag=True, help="Drop the labels that --laplace lacks.")
+@click.option("--int8", metavar="CLIPS", help="Quantize each backbone that gains by it.")
 def command(
-    source: str, output: str, file_format: str | None, samples: int, **factory: Any
+    source: str,
+    output: str,
+    file_format: str | None,
+    samples: int,
+    laplace: str | None,
+    only_seen_labels: bool,
+    int8: str | None,
+    **factory: Any,
 ) -> None:
-    """Export trained PyTorch modules, checked against their own passes.
+    """Export a trained model, checked against its own passes.
 
-    SOURCE is package.module:factory, a .toml description of one or more modalities, or a bundle
-    to convert to a standard format.
+    SOURCE is package.module:factory, a .toml description of one or more modalities, or a bundle.
+    It may also be a plain classifier: timm/NAME, or an ONNX, OpenVINO IR or TFLite file followed
+    by whatever it does not say itself, as in net.onnx,pixels=imagenet. CLIPS is as for train.
     """
     from edgebayes.bundle import write_bundle
     from edgebayes.files import check_writable
+    from edgebayes.progress import Reporter
 
     check_writable(output)
     file_format = file_format or _FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), "bundle")
     written = [Path(output), *([Path(output).with_suffix(".bin")] * (file_format == "openvino"))]
-    for given in filter(None, (source, factory["checkpoint"], factory["example"])):
+    model = re.split(_SETTINGS, source)[0]
+    for given in filter(None, (source, model, factory["checkpoint"], factory["example"])):
         if Path(given).resolve() in map(Path.resolve, written):
             raise click.UsageError(f"Writing {output} would overwrite the input {given}.")
+    if only_seen_labels and not laplace:
+        raise click.UsageError("--only-seen-labels goes with --laplace.")
     with warnings.catch_warnings(record=True) as caught:
+        if laplace:
+            warnings.filterwarnings("ignore", message=".* draws no noise")
         bundle = _bundle_from(source, **factory)
     for warning in caught:
         if warning.category is UserWarning:
             click.echo(f"Warning: {printable(str(warning.message))}", err=True)
+    if laplace:
+        from edgebayes_export.laplace import add_laplace
+
+        bundle = add_laplace(bundle, laplace, Reporter(), only_seen_labels)
+    if int8:
+        from edgebayes_export.int8 import quantize_bundle
+
+        bundle = quantize_bundle(bundle, int8, Reporter())
     if file_format == "bundle":
         write_bundle(bundle, output)
     else:
@@ -70,9 +101,23 @@ def _bundle_from(
     shape: tuple[int, ...] | None,
     example: str | None,
     labels: str | None,
+    window: float | None,
 ) -> "Bundle":
     from edgebayes.bundle import read_bundle
 
+    names = tuple(label.strip() for label in labels.split(",")) if labels else None
+    if _PLAIN_MODEL.search(source):
+        from edgebayes_export.backbones.settings import Pretrained
+        from edgebayes_export.laplace import classifier_bundle
+
+        if example:
+            raise click.UsageError(f"--example goes with a factory, got {source}.")
+        model = Pretrained.of(source).with_defaults(checkpoint=checkpoint, shape=shape)
+        bundle = classifier_bundle(model, names, window)
+        warnings.warn(f"{model} draws no noise. --laplace gives it uncertainty.", stacklevel=1)
+        return bundle
+    if window is not None:
+        raise click.UsageError(f"--window goes with a plain classifier, got {source}.")
     is_factory = ":" in Path(source).name and not Path(source).exists()
     if not is_factory and any((checkpoint, shape, example, labels)):
         raise click.UsageError(
@@ -90,5 +135,4 @@ def _bundle_from(
         return described.build_described(described.read_description(source), Path(source).parent)
     array = described.ArrayDescription(shape or (), example=example)
     modality = described.ModalityDescription(source, array, checkpoint)
-    names = tuple(label.strip() for label in labels.split(",")) if labels else None
     return described.build_described(described.Description({"input": modality}, names), Path())

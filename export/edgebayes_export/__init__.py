@@ -11,18 +11,35 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from edgebayes_export import nn
+    from edgebayes_export.backbones.settings import Pretrained
     from edgebayes_export.exporting import Audio, Source, Video, export, export_modalities
+    from edgebayes_export.int8 import quantize
+    from edgebayes_export.laplace import fit_laplace
     from edgebayes_export.training import train
 
-__all__ = ["Audio", "Source", "Video", "export", "export_modalities", "nn", "train"]
+__all__ = [
+    "Audio",
+    "Pretrained",
+    "Source",
+    "Video",
+    "export",
+    "export_modalities",
+    "fit_laplace",
+    "nn",
+    "quantize",
+    "train",
+]
 
 # torch takes seconds to import, so each name loads on first use.
 _HOMES = {
     "Audio": "exporting",
+    "Pretrained": "backbones.settings",
     "Source": "exporting",
     "Video": "exporting",
     "export": "exporting",
     "export_modalities": "exporting",
+    "fit_laplace": "laplace",
+    "quantize": "int8",
     "train": "training",
 }
 

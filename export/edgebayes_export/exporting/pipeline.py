@@ -10,6 +10,7 @@ from edgebayes import __version__
 from edgebayes.bundle import Bundle, Windowing, write_bundle
 from edgebayes.errors import InputError
 from edgebayes.files import StrPath, check_writable
+from edgebayes.progress import Reporter
 from edgebayes_export.exporting.modality import build_modality
 from edgebayes_export.exporting.sources import Source
 
@@ -23,14 +24,15 @@ def export(
     labels: Sequence[str] | None = None,
     *,
     dropout: bool | None = None,
+    int8: StrPath | None = None,
 ) -> None:
     """Write `module`, which returns logits, as a bundle with one modality, "input".
 
     `example_input` has a batch axis of 1; a real one makes the best check. The export is compared
     with the module, and on a mismatch an `ExportError` is raised and `path` is left as it was.
-    `Source` explains `dropout`.
+    `Source` explains `dropout`, and `export_modalities` explains `int8`.
     """
-    export_modalities({"input": Source(module, example_input, dropout)}, path, labels)
+    export_modalities({"input": Source(module, example_input, dropout)}, path, labels, int8=int8)
 
 
 def export_modalities(
@@ -40,14 +42,20 @@ def export_modalities(
     *,
     window: float | None = None,
     hop: float | None = None,
+    int8: StrPath | None = None,
 ) -> None:
     """Write a bundle of one module for each modality. All give logits over the same labels.
 
     Video and audio modules take `window` seconds. A stream is judged every `hop` seconds, by
-    default twice a window.
+    default twice a window. `int8` names labelled clips on which to `quantize` the backbones.
     """
     check_writable(path)
-    write_bundle(build_bundle(sources, labels, window=window, hop=hop), path)
+    bundle = build_bundle(sources, labels, window=window, hop=hop)
+    if int8 is not None:
+        from edgebayes_export.int8 import quantize_bundle  # NNCF takes seconds to import
+
+        bundle = quantize_bundle(bundle, int8, Reporter())
+    write_bundle(bundle, path)
 
 
 def build_bundle(
