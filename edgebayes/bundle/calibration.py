@@ -11,15 +11,16 @@ Rule = Literal["calibrated", "threshold", "average"]
 class Familiarity(Record, frozen=True):
     """A summary, of bounded size, of the features (F,) that a head is known to work on.
 
-    Features are multiplied by `scale` (F,). Their distance is the Mahalanobis distance to the
-    nearest of `centres` (K, F + 1), under a covariance that is round but for `directions`
-    (R, F + 1). `typical` and `spread` are the median and width of its logarithm on unseen clips
-    of known activities.
+    Features are multiplied by `scale` (F,) and embedded as points. Their distance is to the nearest
+    of `centres` (K, F + 1): the Euclidean one, with the squared difference along each of
+    `directions` (R, F + 1) added `gains` (R,) times. `typical` and `spread` are the median and
+    width of its logarithm on unseen clips of known activities.
     """
 
     scale: Floats
     centres: Floats
     directions: Floats
+    gains: Floats
     typical: float
     spread: float
 
@@ -27,6 +28,7 @@ class Familiarity(Record, frozen=True):
         require_floats("scale", self.scale, (None,))
         require_floats("centres", self.centres, (None, len(self.scale) + 1))
         require_floats("directions", self.directions, (None, len(self.scale) + 1))
+        require_floats("gains", self.gains, (len(self.directions),))
         require(math.isfinite(self.typical) and 0 < self.spread < math.inf, "invalid familiarity")
 
 

@@ -13,9 +13,12 @@ from edgebayes.fusion.familiarity import NoveltyMeter, embed
 _CLIPS_WORTH_THE_OLD_LEVEL = 10
 _MAX_DIRECTIONS = 64
 _MAX_ROWS = 4000  # for the covariance; the centres use every row
+_STRESSED_SHARE = 0.1  # what stressed directions add to a training clip's squared distance
+_MAX_STRESS = 20
 _NINETIETH_PERCENTILE = 1.28  # of a standard normal
 # Takes of one recording differ very little, and the next day's would all look foreign.
 _LEAST_SPREAD = 0.08
+_SPREADS_BETWEEN_LABELS = 6
 
 
 def fit_familiarity(
@@ -27,17 +30,23 @@ def fit_familiarity(
     """
     labels, folds = table.labels[column.rows], table.folds[column.rows]
     points = embed(column.features, scale)
-    distances = np.zeros(len(points), np.float32)
+    distances, to_other_labels = np.zeros((2, len(points)), np.float32)
     fair = np.zeros(len(points), bool)
     for fold in np.unique(folds) if len(np.unique(folds)) > 1 else ():
         held_out = folds == fold
         known = Familiarity(scale, *_summarise(points[~held_out], labels[~held_out]), 0.0, 1.0)
-        distances[held_out] = NoveltyMeter(known).log_distance(column.features[held_out])
-        fair[held_out] = np.isin(labels[held_out], labels[~held_out])
+        to_centres = NoveltyMeter(known).log_distances(column.features[held_out])
+        own = labels[held_out, None] == np.unique(labels[~held_out])
+        distances[held_out] = to_centres.min(axis=1)
+        to_other_labels[held_out] = to_centres.min(axis=1, where=~own, initial=np.inf)
+        fair[held_out] = own.any(axis=1)
     if not fair.any():
         return None, np.full(len(points), -np.inf, np.float32)
 
     typical, spread = _centre_and_width(distances[fair], table.weights[column.rows][fair])
+    # Where labels lie far apart, there is room to accept the odd clips of each.
+    gap = float(np.quantile(to_other_labels[fair], 0.1, method="lower")) - typical
+    spread = max(spread, gap / _SPREADS_BETWEEN_LABELS if np.isfinite(gap) else 0)
     known = Familiarity(scale, *_summarise(points, labels), typical, spread)
     return known, (distances - typical) / spread
 
@@ -49,14 +58,12 @@ def adjust_familiarity(
 
     The summary itself stays: it has seen every label, and far more clips.
     """
-    distances, weights = (
-        NoveltyMeter(known).log_distance(column.features),
-        table.weights[column.rows],
-    )
+    distances = NoveltyMeter(known).log_distances(column.features).min(axis=1)
+    weights = table.weights[column.rows]
     share = float(weights.sum() / (weights.sum() + _CLIPS_WORTH_THE_OLD_LEVEL))
     typical, spread = _centre_and_width(distances, weights)
     typical = share * typical + (1 - share) * known.typical
-    spread = share * spread + (1 - share) * known.spread
+    spread = max(share * spread + (1 - share) * known.spread, known.spread)
     return replace(known, typical=typical, spread=spread), (distances - typical) / spread
 
 
@@ -66,16 +73,30 @@ def _centre_and_width(distances: Floats, weights: Numbers) -> tuple[float, float
     return float(median), max(float(high - median) / _NINETIETH_PERCENTILE, _LEAST_SPREAD)
 
 
-def _summarise(points: Floats, labels: Indices) -> tuple[Floats, Floats]:
-    """A centre for each class, and the directions in which classes vary more than in the rest."""
+def _summarise(points: Floats, labels: Indices) -> tuple[Floats, Floats, Floats]:
+    """A centre for each class, and the directions and gains of the distance to them.
+
+    As in a Mahalanobis distance, directions in which a class varies anyway are discounted. Those
+    that tell classes apart are stressed: a new activity falls between the known ones, while a
+    known one in a new place differs in other ways.
+    """
     classes, index = np.unique(labels, return_inverse=True)
     centres = np.stack([points[labels == label].mean(axis=0) for label in classes])
     chosen = np.linspace(0, len(points) - 1, min(len(points), _MAX_ROWS), dtype=int)
     residuals = points[chosen] - centres[index[chosen]]
     rank = max(1, min(_MAX_DIRECTIONS, len(residuals) // 4, residuals.shape[1] // 2))
-    _, sizes, directions = randomized_svd(residuals, rank, n_iter=2, random_state=0)
-    # The smallest variance kept stands for all the others. A direction is discounted by its excess.
+    _, sizes, varying = randomized_svd(residuals, rank, n_iter=2, random_state=0)
+    # The smallest variance kept stands for all the others.
     variances = sizes.astype(np.float64) ** 2 + 1e-12
-    floor = max(variances[-1], 1e-3 * variances[0])
-    discount = np.sqrt(np.maximum(1 - floor / variances, 0))
-    return centres, (directions * discount[:, None]).astype(np.float32)
+    kept = np.minimum(max(variances[-1], 1e-3 * variances[0]) / variances, 1)
+
+    def whiten(vectors: Floats) -> Floats:
+        return vectors - (vectors @ varying.T * (1 - np.sqrt(kept)).astype(np.float32)) @ varying
+
+    rank = min(_MAX_DIRECTIONS, *centres.shape)
+    telling = randomized_svd(whiten(centres), rank, n_iter=2, random_state=0)[2]
+    whitened = whiten(residuals)
+    total, within = (np.sum(it**2) + 1e-12 for it in (whitened, whitened @ telling.T))
+    stress = min(_STRESSED_SHARE * total / within, _MAX_STRESS)
+    gains = np.concatenate([kept - 1, np.full(len(telling), stress)], dtype=np.float32)
+    return centres, np.concatenate([varying, whiten(telling)], dtype=np.float32), gains

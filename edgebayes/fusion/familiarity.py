@@ -27,24 +27,28 @@ class NoveltyMeter:
         self._known = known
         # Distances are small differences of large sums unless the origin is moved into the data.
         self._origin = known.centres.mean(axis=0)
-        self._centres = known.centres - self._origin
-        self._centres_along = self._centres @ known.directions.T
+        self._gains = np.concatenate([np.ones_like(self._origin), known.gains])
+        centres = self._coordinates(known.centres)
+        self._weighted_centres = centres * self._gains
+        self._centre_lengths = np.sum(centres * self._weighted_centres, axis=1)
 
-    def log_distance(self, features: Floats) -> Floats:
-        """The logarithm of the distance (N,) from features (N, F) to the nearest centre."""
-        points = embed(features, self._known.scale) - self._origin
-        along = points @ self._known.directions.T
-        squared = _squared_distances(points, self._centres)
-        squared -= _squared_distances(along, self._centres_along)
-        return 0.5 * np.log(np.maximum(squared.min(axis=1), 1e-8))
+    def log_distances(self, features: Floats) -> Floats:
+        """The logarithms of the distances (N, K) from features (N, F) to each centre."""
+        points = self._coordinates(embed(features, self._known.scale))
+        lengths = np.sum(points**2 * self._gains, axis=1, keepdims=True) + self._centre_lengths
+        return 0.5 * np.log(
+            np.maximum(lengths - 2 * _products(points, self._weighted_centres), 1e-8)
+        )
 
     def novelty(self, features: Floats) -> Floats:
-        """That distance in spreads above the typical one: about N(0, 1) for known activities."""
-        return (self.log_distance(features) - self._known.typical) / self._known.spread
+        """The nearest of them, in spreads above the typical: near 0 for known activities."""
+        return (self.log_distances(features).min(axis=1) - self._known.typical) / self._known.spread
+
+    def _coordinates(self, points: Floats) -> Floats:
+        moved = points - self._origin
+        return np.hstack([moved, _products(moved, self._known.directions)])
 
 
-def _squared_distances(points: Floats, centres: Floats) -> Floats:
-    lengths = np.einsum("ij,ij->i", points, points)[:, None] + np.einsum(
-        "ij,ij->i", centres, centres
-    )
-    return lengths - 2 * np.einsum("if,kf->ik", points, centres)
+def _products(rows: Floats, others: Floats) -> Floats:
+    """For one row, BLAS would wake threads that then spin, on a core that a backbone needs."""
+    return np.einsum("if,kf->ik", rows, others) if len(rows) == 1 else rows @ others.T

@@ -9,10 +9,10 @@ from edgebayes.bundle import Rule, Trust
 from edgebayes.fusion.evidence import Evidence, Flags, Numbers
 
 # All in units of novelty: spreads above the typical distance to the training features.
-_FAMILIAR_UNTIL = 2.5
+_FAMILIAR_UNTIL = 2.0
 _FAMILIAR_SOFTNESS = 0.5
-_RELIABLE_UNTIL = 2.0
-_RELIABLE_FADE = 3.0
+_RELIABLE_UNTIL = 1.0
+_RELIABLE_FADE = 2.25
 
 _NEGLIGIBLE = 0.05  # of a modality's full weight
 _TINY = 1e-12
@@ -65,9 +65,9 @@ def _reliability(evidence: Evidence) -> Numbers:
 
     It fades more slowly than familiarity, because a blurred camera still helps.
     """
-    excess = np.maximum(evidence.novelty - _RELIABLE_UNTIL, 0) / _RELIABLE_FADE
-    reliability = evidence.present / (1 + excess**2)
-    reliability /= np.maximum(reliability.max(axis=1, keepdims=True), _TINY)
+    penalty = (np.maximum(evidence.novelty - _RELIABLE_UNTIL, 0) / _RELIABLE_FADE) ** 2
+    least = np.min(penalty, axis=1, keepdims=True, where=evidence.present, initial=np.inf)
+    reliability = evidence.present * np.exp(np.minimum(least - penalty, 0))
     return np.where(reliability < _NEGLIGIBLE, 0, reliability)
 
 

@@ -13,7 +13,9 @@ from edgebayes.progress import Reporter
 from edgebayes_export.nn.heads import Method
 from edgebayes_export.training.fitting import Fit, Rows, fit_head, lower, principal_components
 
-KL_WEIGHTS = (0.3, 0.03, 0.003)
+# The KL term is divided by the number of clips, so the weight at which a head collapses grows with
+# it. Small sets need a weight far below the untempered 1.
+_KL_WEIGHTS_A_CLIP = (2e-4, 5e-5, 1e-5)
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def select_head(
     )
     folds = table.folds[column.rows]
     scored = np.flatnonzero(np.isin(column.rows, rows_to_score(table, column)))
-    kl_weights = KL_WEIGHTS if method == "variational" else (0.0,)
+    kl_weights = _kl_weights(rows.weights.sum()) if method == "variational" else [0.0]
     logits = np.empty((len(kl_weights), len(scored), SAMPLES, table.classes), np.float32)
     for fold in reporter.track(np.unique(folds), f"Folds, {name}", len(np.unique(folds))):
         training, here = rows[np.flatnonzero(folds != fold)], folds[scored] == fold
@@ -51,6 +53,11 @@ def select_head(
     fit = fit_head(rows, projection, method, kl_weights[best])
     held_out = HeldOut(column.rows[scored], logits[best].copy(), scale)
     return Selected(lower(projection, fit.module), fit, kl_weights[best], held_out)
+
+
+def _kl_weights(clips: float) -> list[float]:
+    top = min(clips, 1 / _KL_WEIGHTS_A_CLIP[0])
+    return [float(f"{top * share:.1g}") for share in _KL_WEIGHTS_A_CLIP]
 
 
 def _calibrated_loss(logits: Floats, rows: Rows) -> float:
