@@ -14,6 +14,7 @@ from edgebayes.errors import (
 
 if TYPE_CHECKING:
     from edgebayes.calibration import calibrate
+    from edgebayes.evaluation import evaluate
     from edgebayes.events import Event, EventDetector
     from edgebayes.live import Camera, Feed, Microphone, Replay, Stream
     from edgebayes.runtime import Belief, Model, Prediction, load
@@ -38,12 +39,14 @@ __all__ = [
     "Replay",
     "Stream",
     "calibrate",
+    "evaluate",
     "load",
 ]
 
 # OpenVINO, OpenCV and PyAV are slow to import, so each name loads on first use.
 _HOMES = {
     "calibration": ("calibrate",),
+    "evaluation": ("evaluate",),
     "events": ("Event", "EventDetector"),
     "live": ("Camera", "Feed", "Microphone", "Replay", "Stream"),
     "runtime": ("Belief", "Model", "Prediction", "load"),

@@ -138,6 +138,7 @@ def _familiarity(features: int) -> Familiarity:
     """Looks at the misfit alone, and gives back the novelty that it was made from."""
     scale = np.eye(1, features, features - 1, np.float32)
     centre = embed(scale, scale[0])
-    known = Familiarity(scale[0], centre, np.zeros_like(centre), 0.0, MISFIT_SPREAD)
-    typical = NoveltyMeter(known).log_distance((scale * misfit(np.zeros(1))).astype(np.float32))
-    return replace(known, typical=float(typical[0]))
+    no_direction = np.zeros_like(centre), np.zeros(1, np.float32)
+    known = Familiarity(scale[0], centre, *no_direction, 0.0, MISFIT_SPREAD)
+    typical = NoveltyMeter(known).log_distances((scale * misfit(np.zeros(1))).astype(np.float32))
+    return replace(known, typical=typical.item())

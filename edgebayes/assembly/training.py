@@ -13,7 +13,7 @@ from edgebayes.assembly.classifiers import DEFAULT_RATE, Rates, bundle_classifie
 from edgebayes.bundle import Bundle, write_bundle
 from edgebayes.bundle.sequence import Doubles
 from edgebayes.dataset import Example, list_clips
-from edgebayes.dataset.observing import _digest
+from edgebayes.dataset.observing import file_digest
 from edgebayes.errors import InputError, MediaError
 from edgebayes.files import StrPath, check_writable
 from edgebayes.progress import Reporter
@@ -98,7 +98,7 @@ def train_sequences(
         modality: replace(it, input=replace(it.input, columns=forms[modality].columns))
         for modality, it in bundle.modalities.items()
     }
-    digests = np.array([_digest(example.path) for example in examples], np.uint64)
+    digests = np.array([file_digest(example.path) for example in examples], np.uint64)
     bundle = replace(bundle, modalities=modalities, trained_on=digests)
     write_bundle(bundle, output)
     return bundle

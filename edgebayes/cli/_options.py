@@ -38,7 +38,12 @@ def model_options(command: Command) -> Command:
         click.option("--threads", type=int, help="CPU threads.  [default: all cores]"),
         click.option("--seed", default=0, show_default=True, help="Seed of the noise."),
         click.option("--samples", default=40, show_default=True, help="Monte Carlo passes."),
-        click.option("--device", default="CPU", show_default=True, help="CPU, GPU, NPU or AUTO."),
+        click.option(
+            "--device",
+            default="CPU",
+            show_default=True,
+            help="CPU, GPU, NPU or AUTO; or part by part, as in video=NPU,head=CPU.",
+        ),
     ):
         command = option(command)
     return command

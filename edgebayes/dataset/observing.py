@@ -44,7 +44,7 @@ def observe_clips(
 
     def observe(example: Example) -> Observed | MediaError:
         try:
-            digest = _digest(example.path)
+            digest = file_digest(example.path)
             # A plain array is often its own features, and a copy costs more than it would save.
             entry = folder / f"{digest:016x}" if extractor.media else None
             windows = _recall(entry) if entry else None
@@ -73,7 +73,7 @@ def was_trained_on(bundle: Bundle, clip: Observed) -> bool:
     return bundle.trained_on is not None and np.uint64(clip.digest) in bundle.trained_on
 
 
-def _digest(path: Path) -> int:
+def file_digest(path: Path) -> int:
     try:
         with path.open("rb") as file:
             return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])

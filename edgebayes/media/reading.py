@@ -139,8 +139,8 @@ def _frames(path: StrPath, stream: Any, origin: float, threads: int | None) -> I
         turn = _TURNS.get(round(frame.rotation / 90) * 90 % 360)
         return np.asarray(pixels if turn is None else cv2.rotate(pixels, turn), np.uint8)
 
-    if stream.codec_context is not None:
-        stream.thread_type, stream.thread_count = "AUTO", threads or 0
+    if (decoder := stream.codec_context) is not None:
+        decoder.thread_type, decoder.thread_count = "AUTO", threads or 0
     with _decoding(path):
         for time, end, frame in _decode(stream, origin):
             yield Frame(time, end, partial(upright, frame))

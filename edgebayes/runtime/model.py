@@ -17,7 +17,7 @@ from edgebayes.runtime.backbone import check_without_backbone, open_backbone
 from edgebayes.runtime.description import describe
 from edgebayes.runtime.passes import Expert, hear, stack_evidence, weigh
 from edgebayes.runtime.placement import DeviceChoice, Placement
-from edgebayes.runtime.prediction import Belief, Prediction
+from edgebayes.runtime.prediction import Prediction
 from edgebayes.runtime.verdict import Judge
 
 
@@ -80,7 +80,8 @@ class Model:
         """
         name = self._plain
         if name and source is None and len(inputs) == 1 and inputs.get(name) is not None:
-            return self._predict_plain(name, inputs[name])
+            features = self.extractor.arrays[name].encode(inputs[name])
+            return self._judge.plainly(*self.experts[name].engine.summarise_one(features))
         return self.judge(self._windows(source, inputs), source)
 
     def predict_batch(
@@ -149,6 +150,10 @@ class Model:
         features = {
             name: self.extractor.arrays[name].encode_batch(batches[name]) for name in batches
         }
+        if self._plain:
+            rows, *measures = self.experts[self._plain].engine.summarise(features[self._plain])
+            numbers = (it.tolist() for it in (rows.argmax(axis=1), rows.max(axis=1), *measures))
+            return list(map(self._judge.plainly, rows, *numbers))
         columns = [
             (expert.engine.summarise(features[name]), expert.novelty(features[name]))
             if name in features
@@ -157,27 +162,6 @@ class Model:
         ]
         faults = [None if name in features else "missing" for name in self.experts]
         return self._judge(stack_evidence(columns, count, len(self.labels)), faults)
-
-    def _predict_plain(self, name: str, example: Any) -> Prediction:
-        """One uncalibrated modality has nothing to fuse, and fusing costs more than its head."""
-        features = self.extractor.arrays[name].encode(example)
-        summary = self.experts[name].engine.summarise_one(features)
-        probabilities, best, confidence, entropy, information = summary
-        labels, decisions, uncertainty = self.bundle.labels, self.decisions, 1 - confidence
-        label = labels[best]
-        belief = Belief(True, None, label, confidence, entropy, information, probabilities, 1.0)
-        return Prediction(
-            label,
-            confidence,
-            uncertainty < decisions.certain_below,
-            uncertainty,
-            entropy,
-            information,
-            probabilities,
-            {name: belief},
-            labels,
-            decisions.label_floor,
-        )
 
 
 def load(

@@ -5,7 +5,7 @@ from typing import get_args
 
 import numpy as np
 
-from edgebayes.bundle import Bundle, Rule
+from edgebayes.bundle import Bundle, Floats, Rule
 from edgebayes.errors import InputError
 from edgebayes.fusion import Decisions, Evidence, fuse
 from edgebayes.fusion.rules import familiarity
@@ -70,6 +70,33 @@ class Judge:
             )
             for heard, best, confidence, uncertainty, entropy, information, row, beliefs in rows
         ]
+
+    def plainly(
+        self,
+        probabilities: Floats,
+        best: int,
+        confidence: float,
+        entropy: float,
+        information: float,
+    ) -> Prediction:
+        """What a call gives for one uncalibrated modality, where there is nothing to fuse.
+
+        Going through `fuse` would take ten times as long as a small head does.
+        """
+        label, uncertainty = self._labels[best], 1 - confidence
+        belief = Belief(True, None, label, confidence, entropy, information, probabilities, 1.0)
+        return Prediction(
+            label,
+            confidence,
+            uncertainty < self.decisions.certain_below,
+            uncertainty,
+            entropy,
+            information,
+            probabilities,
+            {self._names[0]: belief},
+            self._labels,
+            self.decisions.label_floor,
+        )
 
     def _beliefs(
         self, evidence: Evidence, index: int, weights: list[float], fault: str | None
