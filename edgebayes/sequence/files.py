@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +120,7 @@ def _read_table(path: Path) -> Recording:
         cells = (cell for _, row in rows for cell in row[index : index + 1] if cell.strip())
         sample = [_number(cell, decimal) for cell in islice(cells, _SNIFFED_LINES)]
         is_text = set(sample) == {None}
-        if name and not is_text and not _CLOCK.fullmatch(name):
+        if name and not is_text and not _is_clock(name, sample):
             kept.append(index)
         elif index and not name and sample and not is_text:
             raise InputError(f"column {index + 1} has values but no name")
@@ -129,6 +129,12 @@ def _read_table(path: Path) -> Recording:
     columns = tuple(names[index] for index in kept)
     frames = _numbers(rows, kept, max(width, len(header)), decimal)
     return Recording(frames, columns if len(set(columns)) == len(columns) else None)
+
+
+def _is_clock(name: str, values: list[float | None]) -> bool:
+    if name in ("t", "index"):  # as likely to be a temperature, or a finger
+        return all(a is not None and b is not None and a < b for a, b in pairwise(values))
+    return bool(_CLOCK.fullmatch(name))
 
 
 def _header(above: list[list[str]], width: int) -> list[str]:
