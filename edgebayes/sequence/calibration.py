@@ -44,7 +44,7 @@ def score_out_of_fold(
     """Log-likelihoods (N, classes). A sequence whose class has no other fold gets NaN."""
     classes = labels.max() + 1
     # The later iterations barely move a held-out score, and these fits are most of the work.
-    recipe = replace(recipe, iterations=(recipe.iterations + 1) // 2)
+    recipe = replace(recipe, iterations=recipe.iterations // 3 + 1)
     scores = np.full((len(labels), classes), np.nan)
     shared = np.array([np.ptp(folds[labels == label]) > 0 for label in range(classes)])[labels]
     for fold in np.unique(folds[shared]):
