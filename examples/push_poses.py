@@ -38,10 +38,10 @@ def pose(action: str, seconds: float) -> np.ndarray:
 
 def capture(feed: eb.Feed) -> None:
     start = time.monotonic()
-    for frame in range(3 * FPS):
+    for frame in range(5 * FPS):
         seconds = frame / FPS
         time.sleep(max(0, start + seconds - time.monotonic()))
-        feed.push(pose=pose("wave" if seconds < 1.5 else "kick", seconds), time=start + seconds)
+        feed.push(pose=pose("wave" if seconds < 2.5 else "kick", seconds), time=start + seconds)
     feed.close()
 
 

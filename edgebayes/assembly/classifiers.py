@@ -30,18 +30,17 @@ from edgebayes.progress import Reporter
 from edgebayes.sequence.classifier import SequenceClassifier
 from edgebayes.sequence.skeleton_features import SkeletonFeatures
 
-DEFAULT_RATE = 30.0
-
+_NOMINAL_RATE = 30.0
 _HOPS_A_WINDOW = 4
 _SHORTEST_WINDOW = 0.2  # seconds
 _RESERVED_NAMES = ("", "audio", "video", "fps", "sample_rate", "time")
 
-Rates = float | Mapping[str, float]
+Rates = float | Mapping[str, float] | None
 
 
 def bundle_classifiers(
     classifiers: Mapping[str, SequenceClassifier | Pipeline],
-    rate: Rates = DEFAULT_RATE,
+    rate: Rates = None,
     window: float | None = None,
     *,
     quiet: bool = True,
@@ -50,7 +49,8 @@ def bundle_classifiers(
 
     Each is a `SequenceClassifier`, or a pipeline of `SkeletonFeatures` and one. They must have
     been fitted to the same examples in the same order. `rate` is in frames a second, for all or by
-    name. A stream is judged over `window` seconds, by default a typical training sequence.
+    name; without it, pushed frames are taken as they come and times assume 30 a second. A stream
+    is judged over `window` seconds, by default a typical training sequence.
     """
     check_timing(list(classifiers), rate, window)
     parts = {name: _parts(name, estimator) for name, estimator in classifiers.items()}
@@ -65,8 +65,8 @@ def bundle_classifiers(
                 f"{name} was fitted to other examples than {next(iter(parts))}. "
                 "Bundle them separately, and merge the bundles."
             )
-        own_rate = float(rate[name] if isinstance(rate, Mapping) else rate)
-        spec = SequenceInput(classifier.model_, own_rate, skeleton)
+        own = rate[name] if isinstance(rate, Mapping) else rate
+        spec = SequenceInput(classifier.model_, float(own or _NOMINAL_RATE), skeleton, own is None)
         known = _familiarity(spec.features)
         modalities[name] = Modality(spec, _head(spec.model.classes), trust=Trust(familiarity=known))
         readings = classifier.out_of_fold_
@@ -100,7 +100,7 @@ def check_timing(names: list[str], rate: Rates, window: float | None) -> None:
         if not isinstance(name, str) or name in _RESERVED_NAMES:
             raise InputError(f"A sequence modality cannot be named {name!r}.")
         own = rate.get(name) if isinstance(rate, Mapping) else rate
-        if not (isinstance(own, Real) and 0 < float(own) <= MAX_RATE):
+        if rate is not None and not (isinstance(own, Real) and 0 < float(own) <= MAX_RATE):
             raise InputError(
                 f"{name} needs a rate of up to {MAX_RATE:g} frames a second, got {own!r}."
             )

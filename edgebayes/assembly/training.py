@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 from sklearn.pipeline import Pipeline
 
-from edgebayes.assembly.classifiers import DEFAULT_RATE, Rates, bundle_classifiers, check_timing
+from edgebayes.assembly.classifiers import Rates, bundle_classifiers, check_timing
 from edgebayes.bundle import Bundle, write_bundle
 from edgebayes.bundle.sequence import Doubles
 from edgebayes.dataset import Example, list_clips
@@ -50,7 +50,7 @@ def train_sequences(
     *,
     name: str = "sequence",
     skeleton: str | None = None,
-    rate: Rates = DEFAULT_RATE,
+    rate: Rates = None,
     window: float | None = None,
     quiet: bool = False,
     **options: Any,

@@ -196,13 +196,14 @@ class SequenceModel(Record, frozen=True):
 class SequenceInput(Record, frozen=True, tag="sequence"):
     """Any number of frames, `rate` a second, in which NaN is missing.
 
-    `model` takes the place of a backbone. `columns` names the channels, if the files that it was
-    trained on did.
+    `model` takes the place of a backbone. Pushed frames are resampled to `rate`, unless that is
+    only `nominal`. `columns` names the channels, if the files that it was trained on did.
     """
 
     model: SequenceModel
     rate: float
     skeleton: Skeleton | None = None
+    nominal: bool = False
     columns: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:

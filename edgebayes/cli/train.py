@@ -38,7 +38,7 @@ def _parse_rates(
     multiple=True,
     callback=_parse_rates,
     metavar="[NAME=]NUMBER",
-    help="A sequence's frames a second.  [default: 30]",
+    help="A sequence's frames a second, so that live frames can be resampled to it.",
 )
 @click.option("--lags", type=int, help="How far back a sequence's state may look.  [default: 2]")
 @click.option("--states", type=int, help="Hidden states for each label of sequences.")

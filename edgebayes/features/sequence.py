@@ -16,10 +16,11 @@ from edgebayes.bundle import Floats, SequenceInput, Windowing
 from edgebayes.bundle.sequence import Doubles
 from edgebayes.errors import InputError
 from edgebayes.features.observation import MISSING, Observation
-from edgebayes.sequence import Readings, SequenceScorer
+from edgebayes.sequence import Readings, SequenceScorer, SequenceStream
 from edgebayes.sequence.batch import as_frames
 
 _MOST_PASSES = 8
+_ROUNDING = 1e-6  # seconds
 _JITTER = 0.1  # seconds by which a frame may be early or late and still be the next one
 _LONGEST_BRIDGE = 0.3  # seconds; a longer gap between frames is missing rather than interpolated
 
@@ -71,36 +72,75 @@ class SequenceEncoder:
         blocks = ((first, frames[first : first + step]) for first in range(0, len(frames), step))
         return (Samples(first / rate, len(block) / rate, block) for first, block in blocks)
 
-    def track(self) -> "SequenceTrack":
-        return SequenceTrack(self)
+    def track(self) -> "OrderedTrack | ResampledTrack":
+        return OrderedTrack(self) if self.spec.nominal else ResampledTrack(self)
+
+    def stream(self) -> SequenceStream:
+        length, hop = self.windowing.length, self.windowing.hop
+        passes = min(round(length / hop), _MOST_PASSES)
+        return self.scorer.stream(math.ceil(length * self.spec.rate), passes)
+
+    def check(self, item: Samples) -> None:
+        if item.values.shape[1] != self.spec.channels:
+            raise InputError(
+                f"Expected {self.name}= to be one frame of {self.spec.channels} values, "
+                f"got {item.values.shape[1]}."
+            )
 
 
-class SequenceTrack:
-    """Puts frames on the model's own rate, and runs each through the models once.
+class OrderedTrack:
+    """Takes frames one after another, at whatever rate they come.
 
-    That happens when a window is observed, so that the thread that pushes is not kept waiting.
+    Tracks score frames when a window is observed, so that the thread that pushes never waits.
     """
 
     def __init__(self, encoder: SequenceEncoder) -> None:
         self.end = 0.0
-        self._name = encoder.name
+        self._check = encoder.check
+        self._stream = encoder.stream()
+        self._waiting: deque[tuple[float, Doubles]] = deque()  # each frame, by its time
+        self._latest = -math.inf  # the time of the last frame that was scored
+
+    def push(self, item: Samples) -> None:
+        self._check(item)
+        self.end = max(self.end, item.end)
+        step = item.duration / len(item.values)
+        self._waiting.extend((item.time + i * step, row) for i, row in enumerate(item.values))
+
+    def observe(self, start: float, end: float) -> Observation:
+        skipped = False
+        while self._waiting and self._waiting[0][0] < start - _ROUNDING:
+            self._waiting.popleft()
+            skipped = True
+        if skipped:
+            self._stream.reset()
+        frames = []
+        while self._waiting and self._waiting[0][0] < end - _ROUNDING:
+            self._latest, frame = self._waiting.popleft()
+            frames.append(frame)
+        self._stream.push(frames)
+        if self._latest < start - _ROUNDING or end <= start:
+            return MISSING
+        return _observation(self._stream.read())
+
+
+class ResampledTrack:
+    """Puts frames in slots at the model's own rate. An empty slot is a missing frame."""
+
+    def __init__(self, encoder: SequenceEncoder) -> None:
+        self.end = 0.0
+        self._check = encoder.check
+        self._stream = encoder.stream()
         self._rate, self._channels = encoder.spec.rate, encoder.spec.channels
-        length, hop = encoder.windowing.length, encoder.windowing.hop
-        passes = min(round(length / hop), _MOST_PASSES)
-        self._stream = encoder.scorer.stream(math.ceil(length * self._rate), passes)
         self._slack = max(1, round(_JITTER * self._rate))
         self._waiting: deque[tuple[int, Doubles]] = deque()  # by the slot of their first frame
         self._last: tuple[int, Doubles] | None = None
         self._scored = 0  # the first slot that the stream has not seen
 
     def push(self, item: Samples) -> None:
-        frames = item.values
-        if frames.shape[1] != self._channels:
-            raise InputError(
-                f"Expected {self._name}= to be one frame of {self._channels} values, "
-                f"got {frames.shape[1]}."
-            )
+        self._check(item)
         self.end = max(self.end, item.end)
+        frames = item.values
         slot = round(item.time * self._rate)
         if self._last is not None:
             last, previous = self._last

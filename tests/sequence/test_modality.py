@@ -116,6 +116,26 @@ def test_pushed_frames_are_put_on_the_rate_of_the_model(fused):
         np.testing.assert_allclose(np.diff(placed[100:200:20]), 0.2, atol=0.01)
 
 
+@pytest.mark.parametrize("rate", [5, 30, 200])
+def test_with_no_rate_given_frames_are_taken_as_they_come(classifiers, rate):
+    model = eb.Model(bundle_classifiers({"wrist": classifiers["wrist"]}))
+    encoder, frames = model.extractor.sequences["wrist"], NEW_WRIST[0][:30]
+    track = encoder.track()
+    for index, frame in enumerate(frames):
+        track.push(Samples(index / rate, 1 / rate, frame[None]))
+    track.observe(0, 10 / rate)
+    found = track.observe(5 / rate, 30 / rate).features
+    np.testing.assert_allclose(found, encoder.observe(frames).features, atol=1e-4)
+    assert track.observe(30 / rate, 60 / rate).fault == "missing"
+    (streamed,) = model.stream(wrist=frames)
+    assert streamed.confidence == pytest.approx(model.predict(wrist=frames).confidence)
+
+
+def test_a_frozen_skeleton_is_no_evidence(fused):
+    prediction = fused.predict(pose=np.repeat(NEW_POSES[0][:1], 37, axis=0))
+    assert (prediction.label, prediction.modalities["pose"].reason) == (None, "frozen")
+
+
 def test_frames_come_in_through_a_feed(fused):
     feed = eb.Feed()
     with fused.stream(feed) as stream:
