@@ -11,7 +11,7 @@ template <class Draw, class Write>
 void fill(const DrawRequest& request, Draw draw, float* out, Write write) {
   constexpr int kRows = 4;
   constexpr size_t kUnits = 1024;
-  float* room = Workspace::borrow(1, kRows, kUnits, kUnits)->activations[0];
+  float* room = Workspace::borrow(1, {room_for(kRows, kUnits), 0, 0})->activations[0];
   for (int sample = 0; sample < request.samples; sample += kRows) {
     for (size_t unit = 0; unit < request.width; unit += kUnits) {
       const Rows piece = rows_in(room, std::min(kRows, request.samples - sample),

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -65,56 +66,76 @@ Engine::Engine(int features, const std::vector<Layer>& layers, const Sampling& s
       widest_sampled_ = std::max(widest_sampled_, width);
       bytes_per_row_ += 16. * samples() * width;
     }
+    draws_at_.push_back(draws_at_.back() + (noisy ? room_for(chunk_, width) : 0));
     widest_ = std::max(widest_, width);
   }
   classes_ = width;
+  widest_sampled_ = std::max(widest_sampled_, classes_);
 }
 
-// One input row on its way through the head.
+// A band of input rows on its way through the head. They share each pass over the weights until
+// the noise sets in, and then the draws. No row's result depends on the others.
 class Engine::Run {
  public:
-  Run(const Engine& engine, const Workspace& workspace, uint64_t key, int threads, bool reduced)
+  Run(const Engine& engine, const Workspace& workspace, const Batch& band, int threads,
+      bool reduced)
       : engine_(engine),
         kernels_(engine.kernels_),
         workspace_(workspace),
-        key_(key),
+        band_(band),
         context_{workspace.scratch, threads, reduced, false, false} {}
 
   const Workspace& workspace() const { return workspace_; }
 
-  // Calls `consume(logits, first sample)` for each chunk. A head without noise gives a single row.
+  // Calls `consume(row, logits, first sample)` for each chunk of each row; a head without noise
+  // gives a single sample. Returns one bit per row: whether it failed, because its values were not
+  // finite or reduced precision turned out to be unsafe.
   template <class Consume>
-  Outcome operator()(const float* features, const Consume& consume) {
+  uint32_t operator()(const Consume& consume) {
     const size_t first_noisy = engine_.first_noisy_, end = engine_.steps_.size();
-    Rows shared = rows_in(workspace_.shared[0], 1, engine_.features_);
-    read_rows(features, shared);
-    if (!kernels_.scale_and_check(1, shared)) return Outcome::kNotFinite;
-    apply(0, first_noisy, 0, workspace_.shared, shared);
-    if (first_noisy == end) return finish(shared, 0, consume);
+    Rows shared = rows_in(workspace_.shared[0], band_.rows, engine_.features_);
+    read_rows(band_.features, shared);
+    if (!kernels_.scale_and_check(1, shared) || !apply(0, first_noisy, workspace_.shared, shared))
+      return ~0u;
 
-    const auto* first = std::get_if<DenseWeights>(&engine_.steps_[first_noisy]);
+    const auto* first =
+        first_noisy < end ? std::get_if<DenseWeights>(&engine_.steps_[first_noisy]) : nullptr;
     const bool local = first && !first->drawn_std;
-    float* mean = other(workspace_.shared, shared);
-    if (local) kernels_.moments(*first, shared.data, mean, workspace_.shared_std, context_);
-
-    for (int sample = 0; sample < engine_.samples(); sample += engine_.chunk_) {
-      const int count = std::min(engine_.chunk_, engine_.samples() - sample);
-      Rows rows = rows_in(workspace_.activations[0], count, local ? first->outputs : shared.width);
-      if (local) {
-        kernels_.expand(*first, mean, workspace_.shared_std, noise(first_noisy, sample), rows,
-                        context_);
-      } else {
-        for (int row = 0; row < count; ++row) {
-          std::copy_n(shared.data, padded(shared.width), row_of(rows, row));
-        }
-      }
-      if (!apply(first_noisy + local, end, sample, workspace_.activations, rows)) {
-        return Outcome::kNeedsFloats;
-      }
-      const Outcome outcome = finish(rows, sample, consume);
-      if (outcome != Outcome::kDone) return outcome;
+    uint32_t reduced = 0, failed = 0;
+    if (local) {
+      const Rows mean = rows_in(other(workspace_.shared, shared), shared.count, first->outputs);
+      reduced = kernels_.moments(*first, shared, mean, workspace_.shared_std, context_);
+      shared = mean;
     }
-    return Outcome::kDone;
+    const Rows std = like(shared, workspace_.shared_std);
+
+    const int samples = first_noisy < end ? engine_.samples() : 1;
+    for (sample_ = 0; sample_ < samples; sample_ += engine_.chunk_) {
+      drawn_ = 0;
+      for (int row = 0; row < shared.count; ++row) {
+        if (failed >> row & 1) continue;
+        context_.used_reduced = reduced >> row & 1;
+        context_.overflowed = false;
+        Rows rows = rows_in(workspace_.activations[0], std::min(engine_.chunk_, samples - sample_),
+                            shared.width);
+        if (local) {
+          kernels_.expand(*first, row_of(shared, row), row_of(std, row), draws(first_noisy, rows),
+                          rows, context_);
+        } else {
+          for (int copy = 0; copy < rows.count; ++copy) {
+            std::copy_n(row_of(shared, row), padded(shared.width), row_of(rows, copy));
+          }
+        }
+        if (apply(first_noisy + local, end, workspace_.activations, rows) &&
+            kernels_.scale_and_check(1 / engine_.sampling_.temperature, rows)) {
+          consume(row, rows, sample_);
+        } else {
+          failed |= 1u << row;
+        }
+        reduced |= uint32_t{context_.used_reduced} << row;
+      }
+    }
+    return failed;
   }
 
  private:
@@ -122,21 +143,35 @@ class Engine::Run {
     return buffers[rows.data == buffers[0]];
   }
 
-  Noise noise(size_t step, int sample) const { return {mix(key_, step), sample}; }
+  // A step's draws for the current chunk, made when the first row gets there.
+  Draws draws(size_t step, const Rows& out) {
+    const size_t start = engine_.draws_at_[step], end = engine_.draws_at_[step + 1];
+    const Draws result{workspace_.draws + start, {mix(band_.key, step), sample_}};
+    if (end <= std::max(start, drawn_)) return result;
+    drawn_ = end;
+    if (const auto* dense = std::get_if<DenseWeights>(&engine_.steps_[step])) {
+      // Drawn weights take the first units, and their biases those that follow.
+      const uint32_t first_unit = dense->drawn_std ? uint32_t(dense->outputs) * dense->inputs : 0;
+      kernels_.draw_normal(result.source, first_unit, like(out, result.values));
+    } else {
+      kernels_.draw_uniform(result.source, 0, like(out, result.values));
+    }
+    return result;
+  }
 
-  // Returns false if reduced precision turns out to have been unsafe.
-  bool apply(size_t start, size_t end, int sample, float* const (&buffers)[2], Rows& rows) {
+  // Returns false if the values overflowed, or reduced precision turns out to have been unsafe.
+  bool apply(size_t start, size_t end, float* const (&buffers)[2], Rows& rows) {
     for (size_t index = start; index < end; ++index) {
       const Step& step = engine_.steps_[index];
       if (const auto* dense = std::get_if<DenseWeights>(&step)) {
         const Rows out = rows_in(other(buffers, rows), rows.count, dense->outputs);
-        kernels_.dense(*dense, rows, noise(index, sample), out, context_);
+        kernels_.dense(*dense, rows, draws(index, out), out, context_);
         rows = out;
       } else if (const auto* affine = std::get_if<Affine>(&step)) {
         kernels_.affine(affine->scale, affine->shift, rows);
       } else if (const auto* dropout = std::get_if<Dropout>(&step)) {
         if (dropout->rate == 0) continue;
-        kernels_.dropout(dropout->rate, 1 / (1 - dropout->rate), noise(index, sample), rows);
+        kernels_.dropout(dropout->rate, 1 / (1 - dropout->rate), draws(index, rows), rows);
       } else {
         const auto& activation = std::get<Activation>(step);
         const auto* before =
@@ -150,45 +185,44 @@ class Engine::Run {
         }
       }
     }
-    return true;
-  }
-
-  template <class Consume>
-  Outcome finish(const Rows& logits, int sample, const Consume& consume) {
-    const bool finite = kernels_.scale_and_check(1 / engine_.sampling_.temperature, logits);
-    if (!finite || context_.overflowed) {
-      return context_.used_reduced ? Outcome::kNeedsFloats : Outcome::kNotFinite;
-    }
-    consume(logits, sample);
-    return Outcome::kDone;
+    return !context_.overflowed;
   }
 
   const Engine& engine_;
   const Kernels& kernels_;
   const Workspace& workspace_;
-  uint64_t key_;
+  Batch band_;
   Context context_;
+  int sample_ = 0;    // the first of the current chunk
+  size_t drawn_ = 0;  // how much of the workspace's draws belongs to that chunk
 };
 
-// Calls `body(run, features, row)`, and again in float32 if the run asks for that. Threads take
-// whole rows if there are enough, and otherwise share each layer.
+// Calls `body(run, first row)`, which returns the run's failures, for each band, and again for
+// each row that failed, alone and in float32. Threads take whole bands if there are enough rows,
+// and otherwise share each layer.
 template <class Body>
-void Engine::for_each_row(const Batch& batch, const Body& body) const {
+void Engine::for_each_band(const Batch& batch, const Body& body) const {
+  if (batch.rows == 0) return;
   const simd::FlushSubnormals flush;
-  const int threads = threads_for(bytes_per_row_ * batch.rows, sampling_.threads);
+  const int threads = worth_asking(threads_for(bytes_per_row_ * batch.rows, sampling_.threads));
   const int seats = 2 * batch.rows > size_t(threads) ? std::min<size_t>(threads, batch.rows) : 1;
-  const int layer_threads = seats == 1 ? sampling_.threads : 1;
-  const Workspace* workspaces = Workspace::borrow(seats, chunk_, widest_sampled_, widest_);
+  const int layer_threads = seats == 1 ? threads : 1;
+  const size_t rounds = (batch.rows + seats * kBand - 1) / (seats * kBand);
+  const size_t size = (batch.rows + seats * rounds - 1) / (seats * rounds);
+  const Workspace* workspaces = Workspace::borrow(
+      seats, {room_for(chunk_, widest_sampled_), room_for(size, widest_), draws_at_.back()});
 
-  std::atomic<size_t> next_row{0}, first_failure{batch.rows};
-  parallel_for(seats, seats, [&](int, int seat) {
-    for (size_t row; (row = next_row++) < first_failure;) {
-      Outcome outcome = Outcome::kNeedsFloats;
-      for (bool reduced = true; outcome == Outcome::kNeedsFloats; reduced = false) {
-        Run run(*this, workspaces[seat], batch.key, layer_threads, reduced);
-        outcome = body(run, batch.features + row * features_, row);
-      }
-      if (outcome == Outcome::kDone) continue;
+  std::atomic<size_t> first_failure{batch.rows};
+  parallel_for((batch.rows + size - 1) / size, seats, [&](int band, int seat) {
+    const auto attempt = [&](size_t first, size_t rows, bool reduced) {
+      const Batch part{batch.features + first * features_, rows, batch.key};
+      return body(Run(*this, workspaces[seat], part, layer_threads, reduced), first);
+    };
+    const size_t first = band * size, end = std::min(first + size, batch.rows);
+    if (first > first_failure) return;
+    const uint32_t failed = attempt(first, end - first, true);
+    for (size_t row = first; row < std::min<size_t>(end, first_failure); ++row) {
+      if (!(failed >> (row - first) & 1) || !attempt(row, 1, false)) continue;
       size_t known = first_failure;
       while (row < known && !first_failure.compare_exchange_weak(known, row)) continue;
     }
@@ -207,23 +241,25 @@ void Engine::refuse(const Batch& batch, size_t row) const {
 }
 
 void Engine::logits(const Batch& batch, float* out) const {
-  for_each_row(batch, [&](Run& run, const float* features, size_t row) {
-    return run(features, [&](Rows logits, int sample) {
+  for_each_band(batch, [&](Run run, size_t first) {
+    return run([&](int row, Rows logits, int sample) {
       if (first_noisy_ == steps_.size()) logits = {logits.data, 0, samples(), classes_};
-      write_rows(logits, out + (row * samples() + sample) * classes_);
+      write_rows(logits, out + ((first + row) * samples() + sample) * classes_);
     });
   });
 }
 
 void Engine::summarise(const Batch& batch, const Summaries& out) const {
-  for_each_row(batch, [&](Run& run, const float* features, size_t row) {
-    Tally tally(kernels_, classes_, run.workspace().totals);
-    const Outcome outcome = run(features, [&](const Rows& logits, int) {
+  for_each_band(batch, [&](Run run, size_t first) {
+    std::optional<Tally> tallies[kBand];
+    return run([&](int row, const Rows& logits, int sample) {
+      double* totals = run.workspace().totals + size_t(row) * padded(classes_);
+      Tally& tally = sample ? *tallies[row] : tallies[row].emplace(kernels_, classes_, totals);
       kernels_.softmax(logits);
       tally.add(logits);
+      if (sample + chunk_ >= samples() || first_noisy_ == steps_.size())
+        tally.write(out, first + row, logits.data);
     });
-    if (outcome == Outcome::kDone) tally.write(out, row, run.workspace().shared[0]);
-    return outcome;
   });
 }
 

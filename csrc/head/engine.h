@@ -32,20 +32,20 @@ class Engine {
   void summarise(const Batch& batch, const Summaries& out) const;
 
  private:
-  enum class Outcome { kDone, kNeedsFloats, kNotFinite };
   // A layer in the form that the kernels take.
   using Step = std::variant<DenseWeights, Activation, Dropout, Affine>;
   class Run;
 
   template <class Body>
-  void for_each_row(const Batch& batch, const Body& body) const;
+  void for_each_band(const Batch& batch, const Body& body) const;
   [[noreturn]] void refuse(const Batch& batch, size_t row) const;
 
   const Kernels& kernels_;
   Sampling sampling_;
   Arena arena_;
   std::vector<Step> steps_;
-  size_t first_noisy_;  // the steps before it run once for all samples
+  std::vector<size_t> draws_at_{0};  // where each step's draws start in the workspace, and the end
+  size_t first_noisy_;               // the steps before it run once for all samples
   int features_, classes_, widest_, widest_sampled_ = 1, chunk_;
   double bytes_per_row_ = 0;
 };

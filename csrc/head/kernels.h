@@ -16,11 +16,14 @@ static constexpr int packed_tile_vectors(bool wide) { return wide ? 3 : 4; }
 // Layers up to this width fit one row of padding and get a kernel of their own.
 constexpr int kNarrow = 16;
 
+// Up to this many inputs of a batch go through the head together.
+constexpr int kBand = 32;
+
 // Every row and per-unit array is this long, and finite beyond `width`.
 static constexpr int padded(int width) { return width <= kNarrow ? kNarrow : (width + 31) & ~31; }
 static constexpr int blocks_in(int width) { return (width + kBlock - 1) / kBlock; }
 
-// A matrix with one row per Monte Carlo sample. It has room for an even number of rows.
+// A matrix with one row per Monte Carlo sample, or per input while there is no noise yet.
 struct Rows {
   float* data;
   size_t stride;
@@ -32,25 +35,41 @@ static constexpr float* row_of(const Rows& rows, int index) {
   return rows.data + index * rows.stride;
 }
 
+static constexpr Rows slice(const Rows& rows, int first, int count) {
+  return {row_of(rows, first), rows.stride, count, rows.width};
+}
+
+// Another matrix of the same shape.
+static constexpr Rows like(const Rows& rows, float* data) {
+  return {data, rows.stride, rows.count, rows.width};
+}
+
 // Names the noise of one layer. Rows are numbered from `first_sample`, which is even.
 struct Noise {
   uint64_t key;
   int first_sample;
 };
 
+// One draw for each output of a layer, laid out as the outputs are. All inputs share them.
+struct Draws {
+  float* values;
+  Noise source;  // whole weights are drawn from it as they are needed
+};
+
 // Matrices are stored tile after tile, and within a tile input after input.
 //
-// Packed weights give one input row's mean and variance from a 16-bit word per weight. The whole
-// word is the mean, and its low bits also code the variance; "wide" weights keep the code in a
-// byte of its own.
+// Packed weights give an input row's mean and variance from one word per weight, which has 16
+// bits or, if "wide", 8 more below the point. The whole word is the mean, and its lowest bits also
+// code the variance.
 //   mean[j][i]     = word_scale[j] * (word - word_dither[i])
 //   variance[j][i] = input_factor[i] * (code_floor[j] + code_step[j] * (code - code_dither[i]))
 // The dither makes rounding errors uniform and independent whatever the weights are.
 struct PackedWeights {
-  const int16_t* words;  // the words of inputs 2p and 2p + 1 are neighbours
-  const uint8_t* codes;  // in the same order; null unless wide
+  const int16_t* words;      // the words of inputs 2p and 2p + 1 are neighbours
+  const uint8_t* fractions;  // in the same order; null unless wide
   int code_levels;
-  float gain;  // the squared spectral norm of the words
+  float word_step;  // between words with the same code
+  float gain;       // the squared spectral norm of the words
   const float *word_dither, *code_dither, *input_factor;
   const float *word_scale, *code_floor, *code_step;
 };
@@ -95,13 +114,15 @@ struct DenseWeights {
 
 // A worker's temporary memory, sized for the widest layer.
 struct Scratch {
-  float *noise, *variance, *codes, *square_codes;  // matrices, as large as the activations
-  uint64_t* masks;                                 // (samples, blocks)
-  float* sample_scale;                             // (samples)
-  float *centre, *square, *base_mean, *base_variance, *spent;       // (units)
-  int16_t *centre_codes, *remainder_codes, *factor_codes;           // (units)
-  float *centre_step, *factor_step, *deviation_step, *square_step;  // (blocks)
-  float *deviation_scale, *square_scale;  // (blocks), the reciprocals of the steps
+  float *variance, *codes, *square_codes;                  // (samples, units)
+  uint64_t* masks;                                         // (samples or inputs, blocks)
+  float* sample_scale;                                     // (samples)
+  float *square, *spent;                                   // (inputs, units)
+  int16_t *centre_codes, *remainder_codes, *factor_codes;  // (inputs, units)
+  float *centre_step, *factor_step;                        // (inputs, blocks)
+  float *centre, *base_mean, *base_variance;               // (units)
+  float *deviation_step, *square_step;                     // (blocks)
+  float *deviation_scale, *square_scale;                   // (blocks), the reciprocals of the steps
 };
 
 struct Context {
@@ -118,20 +139,23 @@ struct Kernels {
   int lanes;
   bool has_reduced_precision;
 
+  // These need room for an even number of rows.
   void (*draw_normal)(Noise, uint32_t first_unit, const Rows& out);
   void (*draw_uniform)(Noise, uint32_t first_unit, const Rows& out);
 
-  // The mean and standard deviation of a layer's outputs for a single input row.
-  void (*moments)(const DenseWeights&, float* input, float* mean, float* std, Context&);
-  // Draws rows from those moments.
-  void (*expand)(const DenseWeights&, const float* mean, const float* std, Noise, const Rows& out,
+  // The mean and standard deviation of a layer's outputs for each row of a band. Returns one bit
+  // per row: whether it used reduced precision.
+  uint32_t (*moments)(const DenseWeights&, const Rows& in, const Rows& mean, float* std,
+                      const Context&);
+  // Draws rows from one input's moments.
+  void (*expand)(const DenseWeights&, const float* mean, const float* std, Draws, const Rows& out,
                  Context&);
-  void (*dense)(const DenseWeights&, const Rows& in, Noise, const Rows& out, Context&);
+  void (*dense)(const DenseWeights&, const Rows& in, Draws, const Rows& out, Context&);
 
   // These work in place.
   void (*activate)(Function, float slope, const Rows&);
   void (*affine)(const float* scale, const float* shift, const Rows&);
-  void (*dropout)(float rate, float gain, Noise, const Rows&);
+  void (*dropout)(float rate, float gain, Draws, const Rows&);
   bool (*scale_and_check)(float factor, const Rows&);  // false if a result is not finite
   void (*softmax)(const Rows&);
 

@@ -9,7 +9,7 @@
 namespace edgebayes::head {
 namespace {
 
-constexpr int kMostSharedLevels = 64, kWideLevels = 256;
+constexpr int kMostLevels = 64, kMostWideLevels = 256;
 
 template <class Value>
 Value squared(Value value) {
@@ -17,7 +17,7 @@ Value squared(Value value) {
 }
 
 // Rounds to the nearest integer without a call into the maths library.
-float nearest(float value) { return (value + 0x1.8p23f) - 0x1.8p23f; }
+double nearest(double value) { return (value + 0x1.8p52) - 0x1.8p52; }
 
 // A row-major (outputs, inputs) array.
 struct Matrix {
@@ -67,7 +67,7 @@ float step_for(const Matrix& matrix, int output, float norm) {
     const int count = std::min(kBlock, matrix.inputs - start);
     const auto [low, high] = std::minmax_element(row + start, row + start + count);
     step = std::max({step, std::sqrt(sum_of_squares(row + start, count)) / norm,
-                     std::max(-*low, *high) / (double{kShortNorm} - kMostSharedLevels)});
+                     std::max(-*low, *high) / (double{kShortNorm} - kMostLevels)});
   }
   return step > 0 ? std::max(step, 1e-37) : 0;
 }
@@ -173,24 +173,36 @@ double expected_spending(const float* word_scale, const Factored& variance, doub
          (12 * squared(budget.systematic));
 }
 
-// How many levels the variance's code gets, or none if packing is not worth trying.
-std::optional<int> choose_code_levels(const float* word_scale, float gain, const Factored& variance,
-                                      const Budget& budget) {
+struct WordFormat {
+  bool wide;
+  int code_levels;
+
+  // The lowest bit of a word is one over this.
+  int per_unit() const { return wide ? 256 : 1; }
+  double word_step() const { return double(code_levels) / per_unit(); }
+};
+
+// The narrowest format that is worth trying, with its bits best shared between mean and variance.
+std::optional<WordFormat> choose_format(const float* word_scale, float gain,
+                                        const Factored& variance, const Budget& budget) {
   // The fullest block of inputs holds about one and a half times the average energy.
   const double input_error = gain * 1.5 * kBlock / squared(kPackedInputNorm) / variance.rest.inputs;
-  std::optional<int> best;
-  double least = 0.7;
-  for (int levels = 2; levels <= kMostSharedLevels; levels *= 2) {
-    const double spent =
-        expected_spending(word_scale, variance, squared(levels) + input_error, levels, budget);
-    if (spent < least) {
-      best = levels;
-      least = spent;
+  for (const bool wide : {false, true}) {
+    std::optional<WordFormat> best;
+    double least = wide ? 2 : 0.7;
+    for (int levels = 2; levels <= (wide ? kMostWideLevels : kMostLevels); levels *= 2) {
+      const WordFormat format{wide, levels};
+      const double word_error =
+          squared(format.word_step()) + input_error / squared(format.per_unit());
+      const double spent = expected_spending(word_scale, variance, word_error, levels, budget);
+      if (spent < least) {
+        best = format;
+        least = spent;
+      }
     }
+    if (best) return best;
   }
-  if (!best && expected_spending(word_scale, variance, 1, kWideLevels, budget) < 2)
-    return kWideLevels;
-  return best;
+  return std::nullopt;
 }
 
 const PackedWeights* pack_words(const Matrix& mean, const Factored& variance, const Budget& budget,
@@ -201,10 +213,10 @@ const PackedWeights* pack_words(const Matrix& mean, const Factored& variance, co
     word_scale[output] = std::copysign(step_for(mean, output, kWordNorm), dither(0, output));
   }
   const float gain = gain_of(mean, word_scale);
-  const std::optional<int> levels = choose_code_levels(word_scale, gain, variance, budget);
-  if (!levels) return nullptr;
-  const bool wide = *levels == kWideLevels;
-  const float top_code = *levels - 1, word_step = wide ? 1 : *levels;
+  const std::optional<WordFormat> format = choose_format(word_scale, gain, variance, budget);
+  if (!format) return nullptr;
+  const auto [wide, levels] = *format;
+  const float top_code = levels - 1, word_step = format->word_step();
 
   float *word_dither = arena.per_unit(mean.inputs), *code_dither = arena.per_unit(mean.inputs);
   for (int input = 0; input < mean.inputs; ++input) {
@@ -212,27 +224,29 @@ const PackedWeights* pack_words(const Matrix& mean, const Factored& variance, co
     code_dither[input] = dither(2, input);
   }
   int16_t* words = allocate_tiles<int16_t>(mean, arena);
-  uint8_t* codes = wide ? allocate_tiles<uint8_t>(mean, arena) : nullptr;
+  uint8_t* fractions = wide ? allocate_tiles<uint8_t>(mean, arena) : nullptr;
   float* code_step = arena.per_unit(mean.outputs);
   for (int output = 0; output < mean.outputs; ++output) {
     code_step[output] = (variance.high[output] - variance.low[output]) / top_code;
     const float per_step = reciprocal_or_zero(code_step[output]);
-    const float per_scale = reciprocal_or_zero(word_scale[output]);
+    const double per_scale = word_scale[output] ? 1. / word_scale[output] : 0;
     const Column column(mean, output, packed_tile_vectors(wide) * lanes);
     for (int input = 0; input < mean.inputs; ++input) {
       const float level = (variance.rest.row(output)[input] - variance.low[output]) * per_step;
-      const float code = std::clamp(nearest(level + code_dither[input]), 0.f, top_code);
-      const float wanted = mean.row(output)[input] * per_scale + word_dither[input];
-      const float low_bits = wide ? 0 : code;
+      const double code = std::clamp<double>(nearest(level + code_dither[input]), 0, top_code);
+      const double wanted =
+          (mean.row(output)[input] * per_scale + word_dither[input]) * format->per_unit();
+      const int word = code + levels * nearest((wanted - code) / levels);
       const size_t at = column.tile_start + size_t(input & ~1) * column.tile_width +
                         2 * column.offset + input % 2;
-      words[at] = low_bits + word_step * nearest((wanted - low_bits) / word_step);
-      if (wide) codes[at] = code;
+      words[at] = wide ? word >> 8 : word;
+      if (wide) fractions[at] = word & 255;
     }
   }
-  return new (arena.allocate<PackedWeights>(1)) PackedWeights{
-      words,      codes,        *levels,  gain, word_dither, code_dither, variance.input_factor,
-      word_scale, variance.low, code_step};
+  return new (arena.allocate<PackedWeights>(1))
+      PackedWeights{words,      fractions,    levels,      word_step,
+                    gain,       word_dither,  code_dither, variance.input_factor,
+                    word_scale, variance.low, code_step};
 }
 
 const SampledWeights* pack_sampled(const Matrix& mean, const Factored& factored,

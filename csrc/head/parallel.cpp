@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -14,15 +15,18 @@
 namespace edgebayes::head {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
 // Long enough to bridge the gap between two layers, and no longer.
-constexpr std::chrono::microseconds kSpinTime{100};
+constexpr auto kSpinTime = 100us;
 
 // Returns whether the condition came true within the spin time.
 template <class Condition>
 bool spin_until(Condition condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  const auto deadline = Clock::now() + kSpinTime;
   while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
+    if (Clock::now() > deadline) return false;
 #ifdef __x86_64__
     __builtin_ia32_pause();
 #endif
@@ -38,26 +42,60 @@ struct Job {
   std::atomic<int> next_index{0};
   std::atomic<int> next_seat{1};
 
-  void work(int seat) {
-    for (int index; (index = next_index++) < count;) task(closure, index, seat);
+  // Returns how many tasks it ran.
+  int work(int seat) {
+    int done = 0;
+    for (int index; (index = next_index++) < count; ++done) task(closure, index, seat);
+    return done;
   }
+};
+
+// Keeps account of the time that sharing work saves. A loss that recent gains do not cover is
+// followed by a rest so long that it comes to about 1% of the time.
+class Ledger {
+ public:
+  bool resting() const { return Clock::now() < rest_until_.load(); }
+
+  void enter(Clock::duration saved) {
+    balance_ = std::min<Clock::duration>(balance_ + saved, kMostCredit);
+    if (balance_ >= 0us) return;
+    rest_until_ = Clock::now() + std::min<Clock::duration>(-100 * balance_, kLongestRest);
+    balance_ = 0us;
+  }
+
+ private:
+  static constexpr auto kMostCredit = 500us;
+  static constexpr auto kLongestRest = 1s;
+  Clock::duration balance_ = kMostCredit;
+  std::atomic<Clock::time_point> rest_until_{};
 };
 
 class Pool {
  public:
+  bool resting() const { return ledger_.resting(); }
+
   void run(Job& job) {
-    if (taken_.exchange(true)) return job.work(0);
+    if (taken_.exchange(true)) {
+      job.work(0);
+      return;
+    }
     const int helpers = job.seats - 1;
     hire(helpers);
+    const auto start = Clock::now();
     job_ = &job;
     ++jobs_posted_;
     if (const int missing = helpers - (workers_ - sleepers_); missing > 0) {
       const std::lock_guard lock(mutex_);
       for (int woken = 0; woken < missing; ++woken) wake_.notify_one();
     }
-    job.work(0);
+    const auto posted = Clock::now();
+    const int own = job.work(0);
+    const auto working = Clock::now() - posted;
     job_ = nullptr;
     while (!spin_until([this] { return visitors_ == 0; })) std::this_thread::yield();
+    // Work in one piece runs about an eighth faster than the same work in shares.
+    const auto alone = working * job.count / std::max(own, 1) * 7 / 8;
+    ledger_.enter(alone - (Clock::now() - start));
     taken_ = false;
   }
 
@@ -102,6 +140,7 @@ class Pool {
 
   std::atomic<bool> taken_{false};
   int workers_ = 0;  // guarded by taken_
+  Ledger ledger_;    // likewise, to enter
   std::atomic<Job*> job_{nullptr};
   std::atomic<uint64_t> jobs_posted_{0};
   std::atomic<int> visitors_{0};
@@ -118,6 +157,8 @@ Pool* pool = [] {
 }();
 
 }  // namespace
+
+int worth_asking(int threads) { return threads > 1 && pool->resting() ? 1 : threads; }
 
 void run_tasks(int count, int threads, Task task, const void* closure) {
   Job job{task, closure, count, count < threads ? count : threads};

@@ -10,6 +10,10 @@ using Task = void (*)(const void* closure, int index, int seat);
 // waits for a worker to wake, and works alone while another caller has the pool.
 void run_tasks(int count, int threads, Task task, const void* closure);
 
+// `threads`, or 1 for a while after sharing work has cost more time than it saved, as it does when
+// the processors are busy with other things.
+int worth_asking(int threads);
+
 template <class Body>
 void parallel_for(int count, int threads, const Body& body) {
   if (count == 1 || threads == 1) {

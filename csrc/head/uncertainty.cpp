@@ -26,8 +26,8 @@ void Tally::write(const Summaries& out, size_t row, float* room) const {
 
 void softmax(const float* logits, size_t rows, int classes, float* probabilities) {
   const simd::FlushSubnormals flush;
-  float* room =
-      Workspace::borrow(1, std::min<size_t>(rows, kChunk), classes, classes)->activations[0];
+  float* room = Workspace::borrow(1, {room_for(std::min<size_t>(rows, kChunk), classes), 0, 0})
+                    ->activations[0];
   for (size_t start = 0; start < rows; start += kChunk) {
     const Rows chunk = rows_in(room, std::min<size_t>(rows - start, kChunk), classes);
     read_rows(logits + start * classes, chunk);
@@ -39,7 +39,8 @@ void softmax(const float* logits, size_t rows, int classes, float* probabilities
 void summarise(const float* probabilities, size_t rows, int samples, int classes,
                const Summaries& out) {
   const simd::FlushSubnormals flush;
-  const Workspace& workspace = *Workspace::borrow(1, std::min(samples, kChunk), classes, classes);
+  const Workspace& workspace = *Workspace::borrow(
+      1, {room_for(std::min(samples, kChunk), classes), room_for(1, classes), 0});
   for (size_t row = 0; row < rows; ++row) {
     Tally tally(EDGEBAYES_DISPATCH(kKernels), classes, workspace.totals);
     for (int start = 0; start < samples; start += kChunk) {

@@ -10,58 +10,64 @@ namespace edgebayes::head {
 // Samples go through the head in chunks of at most this many, which stay in the cache.
 constexpr int kChunk = 64;
 
+// What a workspace must hold, in values.
+struct Needs {
+  size_t chunk;  // a layer's activations for a chunk of samples
+  size_t band;   // a layer's activations for a band of inputs
+  size_t draws;  // the draws of all layers for a chunk
+};
+
+// The size of a matrix that is no wider than `width`, with room for an even number of rows.
+inline size_t room_for(int rows, int width) {
+  return size_t(rows + rows % 2) * (padded(width) + 16);
+}
+
 class Workspace {
  public:
-  float *activations[2], *shared[2], *shared_std;
+  float *activations[2], *shared[2], *shared_std, *draws;
   double* totals;
   Scratch scratch;
 
-  // The calling thread's workspaces: at least `count`, each fit for matrices of (rows, columns)
-  // and for single rows of `width`.
-  static Workspace* borrow(int count, int rows, int columns, int width) {
+  // At least `count` of the calling thread's workspaces.
+  static Workspace* borrow(int count, const Needs& needs) {
     thread_local std::vector<Workspace> workspaces;
     if (workspaces.size() < size_t(count)) workspaces.resize(count);
-    for (int index = 0; index < count; ++index) workspaces[index].reserve(rows, columns, width);
+    for (int index = 0; index < count; ++index) workspaces[index].reserve(needs);
     return workspaces.data();
   }
 
  private:
-  void reserve(int rows, int columns, int width) {
-    const size_t values =
-        std::max<size_t>(size_t(rows + rows % 2) * (padded(columns) + 16), padded(width));
-    if (values <= values_ && width <= width_) return;
+  void reserve(const Needs& needs) {
+    if (needs.chunk <= size_.chunk && needs.band <= size_.band && needs.draws <= size_.draws)
+      return;
     Workspace larger;
-    larger.allocate(std::max(values, values_), std::max(width, width_));
+    larger.allocate({std::max(needs.chunk, size_.chunk), std::max(needs.band, size_.band),
+                     std::max(needs.draws, size_.draws)});
     *this = std::move(larger);
   }
 
-  void allocate(size_t values, int width) {
-    values_ = values;
-    width_ = width;
-    for (float** matrix : {&activations[0], &activations[1], &scratch.noise, &scratch.variance,
-                           &scratch.codes, &scratch.square_codes}) {
-      *matrix = arena_.allocate<float>(values);
-    }
-    for (float** row : {&shared[0], &shared[1], &shared_std, &scratch.centre, &scratch.square,
-                        &scratch.base_mean, &scratch.base_variance, &scratch.spent}) {
-      *row = arena_.per_unit(width);
-    }
-    for (float** steps : {&scratch.centre_step, &scratch.factor_step, &scratch.deviation_step,
-                          &scratch.square_step, &scratch.deviation_scale, &scratch.square_scale}) {
-      *steps = arena_.allocate<float>(blocks_in(width));
-    }
-    totals = arena_.allocate<double>(padded(width));
-    scratch.masks = arena_.allocate<uint64_t>(values / kBlock + kChunk);
-    scratch.sample_scale = arena_.allocate<float>(kChunk);
-    for (int16_t** codes :
-         {&scratch.centre_codes, &scratch.remainder_codes, &scratch.factor_codes}) {
-      *codes = arena_.allocate<int16_t>(padded(width));
-    }
+  template <class... Value>
+  void allocate_each(size_t count, Value*&... arrays) {
+    ((arrays = arena_.allocate<Value>(count)), ...);
+  }
+
+  void allocate(const Needs& size) {
+    size_ = size;
+    const size_t blocks = std::max(size.chunk, size.band) / kBlock + std::max(kChunk, kBand);
+    allocate_each(size.chunk, activations[0], activations[1], scratch.variance, scratch.codes,
+                  scratch.square_codes, scratch.centre, scratch.base_mean, scratch.base_variance);
+    allocate_each(size.band, shared[0], shared[1], shared_std, totals, scratch.square,
+                  scratch.spent, scratch.centre_codes, scratch.remainder_codes,
+                  scratch.factor_codes);
+    allocate_each(blocks, scratch.masks, scratch.centre_step, scratch.factor_step,
+                  scratch.deviation_step, scratch.square_step, scratch.deviation_scale,
+                  scratch.square_scale);
+    allocate_each(size.draws, draws);
+    allocate_each(kChunk, scratch.sample_scale);
   }
 
   Arena arena_;
-  size_t values_ = 0;
-  int width_ = 0;
+  Needs size_{};
 };
 
 }  // namespace edgebayes::head

@@ -2,7 +2,9 @@
 // extensions. Only sources given to `edgebayes_add_kernels` include this.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #ifdef __x86_64__
 // GCC 12 warns about the deliberately undefined operands inside its own AVX-512 intrinsics.
@@ -87,10 +89,15 @@ inline uint32_t nonzero_lanes(Floats values) {
 #endif
 }
 
+template <int kDistance, size_t... kLane>
+inline Floats swap_lanes(Floats values, std::index_sequence<kLane...>) {
+  return __builtin_shufflevector(values, values, (kLane ^ kDistance)...);
+}
+
 // Combines all lanes pairwise, leaving the result in every lane.
 template <int kDistance = kLanes / 2, class Combine>
 inline Floats fold(Floats values, Combine combine) {
-  values = combine(values, __builtin_shuffle(values, lane_indices() ^ kDistance));
+  values = combine(values, swap_lanes<kDistance>(values, std::make_index_sequence<kLanes>{}));
   if constexpr (kDistance > 1) return fold<kDistance / 2>(values, combine);
   return values;
 }

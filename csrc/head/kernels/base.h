@@ -1,25 +1,33 @@
-// A dense layer on a single row, in float32.
+// The mean and variance of a dense layer's outputs for rows that all samples share.
 #pragma once
 
 #include "head/kernels/products.h"
 
 namespace edgebayes::head::EDGEBAYES_LEVEL {
 
-// Writes `centre @ mean` and `square @ variance` to the scratch's base.
-inline void multiply_base(const DenseWeights& layer, float* centre, float* square,
-                          const Context& context) {
-  const Scratch& scratch = context.scratch;
+// The operands and results of `centre @ mean` and `square @ variance`.
+struct Base {
+  Rows centre, square, mean, variance;
+  Rows spent;  // each unit's squared error, relative to the systematic budget
+
+  Base part(int first, int count) const {
+    const auto of = [=](const Rows& rows) { return slice(rows, first, count); };
+    return {of(centre), of(square), of(mean), of(variance), of(spent)};
+  }
+};
+
+// In float32.
+inline void multiply_base(const DenseWeights& layer, const Base& base, const Context& context) {
   const int threads = threads_for(4. * layer.inputs * layer.outputs, context.threads);
-  const auto product = [&](float* in, const float* weights, float* out) {
-    const Product<FloatArithmetic> one{{}, in, weights, out};
-    multiply_floats({in, 0, 1, layer.inputs}, {out, 0, 1, layer.outputs}, scratch.masks, &one, 1,
-                    threads);
+  const auto product = [&](const Rows& in, const float* weights, const Rows& out) {
+    const Product<FloatArithmetic> one{{}, in.data, weights, out.data};
+    multiply_floats(in, out, context.scratch.masks, &one, 1, threads);
   };
-  product(centre, layer.mean, scratch.base_mean);
+  product(base.centre, layer.mean, base.mean);
   if (layer.variance) {
-    product(square, layer.variance, scratch.base_variance);
+    product(base.square, layer.variance, base.variance);
   } else {
-    __builtin_memset(scratch.base_variance, 0, padded(layer.outputs) * sizeof(float));
+    transform(base.variance, [](auto...) { return Floats{}; });
   }
 }
 

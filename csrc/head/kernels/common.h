@@ -37,14 +37,14 @@ template <int kCount, class Body>
 // Lanes from `column` on that lie within a row of `width` values.
 inline Ints lanes_within(int column, int width) { return Ints(lane_indices()) < width - column; }
 
-// Replaces each vector of the rows with `function(vector, column)`.
+// Replaces each vector of the rows with `function(vector, row, column)`.
 template <class Function>
-inline void transform(const Rows& rows, Function function) {
+inline void transform(const Rows rows, Function function) {
   const int width = padded(rows.width);
   for (int row = 0; row < rows.count; ++row) {
     float* values = row_of(rows, row);
     for (int column = 0; column < width; column += kLanes) {
-      store(values + column, function(load(values + column), column));
+      store(values + column, function(load(values + column), row, column));
     }
   }
 }

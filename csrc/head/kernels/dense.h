@@ -2,6 +2,7 @@
 #pragma once
 
 #include "head/kernels/base.h"
+#include "head/kernels/noise.h"
 #include "head/kernels/outputs.h"
 
 #ifdef __AVX2__
@@ -13,54 +14,59 @@ namespace edgebayes::head::EDGEBAYES_LEVEL {
 #ifdef __AVX2__
 constexpr bool kHasReducedPrecision = true;
 
-inline bool try_packed(const DenseWeights& layer, const float* input, const Context& context) {
-  const Scratch& scratch = context.scratch;
-  return multiply_packed(layer, input, scratch.square, context) &&
-         affordable(layer, scratch, 1,
-                    [&](int unit) { return fresh_variance(layer, scratch, unit); });
+// Returns one bit per row: whether its result is within the budget.
+inline uint32_t try_packed(const DenseWeights& layer, const Base& base, const Context& context) {
+  uint32_t good = multiply_packed(layer, base, context);
+  for (int row = 0; row < base.centre.count; ++row) {
+    const Base one = base.part(row, 1);
+    const auto noise = [&](int unit) { return fresh_variance(layer, one, unit); };
+    if (!affordable(layer, one, 1, noise)) good &= ~(1u << row);
+  }
+  return good;
 }
 #else
 constexpr bool kHasReducedPrecision = false;
 
-inline bool try_packed(const DenseWeights&, const float*, const Context&) { return false; }
-inline bool try_reduced(const DenseWeights&, const Rows&, Noise, const Rows&, Context&) {
+inline uint32_t try_packed(const DenseWeights&, const Base&, const Context&) { return 0; }
+inline bool try_reduced(const DenseWeights&, const Rows&, Draws, const Rows&, Context&) {
   return false;
 }
 #endif
 
-inline void moments(const DenseWeights& layer, float* input, float* mean, float* std,
-                    Context& context) {
-  const Scratch scratch = context.scratch;
-  square_rows({input, 0, 1, layer.inputs}, scratch.square);
-  if (layer.packed && context.allow_reduced && try_packed(layer, input, context)) {
-    context.used_reduced = true;
-  } else {
-    multiply_base(layer, input, scratch.square, context);
+inline uint32_t moments(const DenseWeights& layer, const Rows& in, const Rows& mean, float* std,
+                        const Context& context) {
+  const Scratch& scratch = context.scratch;
+  const Base base{in, like(in, scratch.square), mean, like(mean, std), like(mean, scratch.spent)};
+  square_rows(in, scratch.square);
+  const uint32_t reduced =
+      layer.packed && context.allow_reduced ? try_packed(layer, base, context) : 0;
+  // Each stretch of the other rows shares one pass over the float32 weights.
+  for (int first = 0, end; first < in.count; first = end + 1) {
+    for (end = first; end < in.count && !(reduced >> end & 1);) ++end;
+    if (end > first) multiply_base(layer, base.part(first, end - first), context);
   }
-  for (int unit = 0; unit < padded(layer.outputs); unit += kLanes) {
-    store(mean + unit, load(scratch.base_mean + unit) + load(layer.bias_mean + unit));
-    store(std + unit, sqrt(load(scratch.base_variance + unit) + load(layer.bias_variance + unit)));
-  }
+  transform(base.mean,
+            [bias = layer.bias_mean](Floats sum, int, int at) { return sum + load(bias + at); });
+  transform(base.variance, [bias = layer.bias_variance](Floats sum, int, int at) {
+    return sqrt(sum + load(bias + at));
+  });
+  return reduced;
 }
 
-inline void expand(const DenseWeights& layer, const float* mean, const float* std, Noise noise,
+inline void expand(const DenseWeights& layer, const float* mean, const float* std, Draws draws,
                    const Rows& out, Context& context) {
-  for_each_group(out, noise, 0, context, [&](const Group& group) {
-    draw_normal(group.source, 0, group.out);
-    return write_outputs(layer, group.out, [=](Floats draws, int, int at) {
-      return load(mean + at) + load(std + at) * draws;
+  for_each_group(out, draws, 0, context, [&](const Group& group) {
+    return write_outputs(layer, group.out, [=, noise = group.noise](Floats, int row, int at) {
+      return load(mean + at) + load(std + at) * load(row_of(noise, row) + at);
     });
   });
 }
 
-// What the drawn weights and bias add to the mean. Weight (j, i) takes the noise of unit
-// j * inputs + i, and the biases take the units after the last weight.
-inline void draw_weight_noise(const DenseWeights& layer, const Rows& in, const Group& group,
-                              float* room) {
+// Adds what the drawn weights add to the mean. Weight (j, i) takes the noise of unit
+// j * inputs + i.
+inline void add_weight_noise(const DenseWeights& layer, const Rows& in, const Group& group,
+                             float* room) {
   const int inputs = padded(layer.inputs);
-  draw_normal(group.source, uint32_t(layer.outputs) * layer.inputs, group.noise);
-  transform(group.noise,
-            [&](Floats draws, int at) { return draws * sqrt(load(layer.bias_variance + at)); });
   const Rows draws{room, in.stride, 2, in.width};
   for (int pair = 0; pair < in.count; pair += 2) {
     const Noise source{group.source.key, group.source.first_sample + pair};
@@ -73,7 +79,7 @@ inline void draw_weight_noise(const DenseWeights& layer, const Rows& in, const G
         for (int at = 0; at < inputs; at += kLanes) {
           sum += load(x + at) * load(std + at) * load(noise + at);
         }
-        row_of(group.noise, row)[output] += sum_of(sum);
+        row_of(group.out, row)[output] += sum_of(sum);
       }
     }
   }
@@ -81,8 +87,8 @@ inline void draw_weight_noise(const DenseWeights& layer, const Rows& in, const G
 
 inline bool run_float_group(const DenseWeights& layer, const Rows& all_inputs, const Group& group,
                             const Scratch& scratch, int threads) {
-  const Rows in = group.part_of(all_inputs), noise = group.noise, variance = group.variance;
-  const Rows squares = group.part_like(all_inputs, scratch.square_codes);
+  const Rows in = group.part_of(all_inputs), variance = group.variance;
+  const Rows squares = group.part_of(like(all_inputs, scratch.square_codes));
   uint64_t* masks = scratch.masks + group.first * blocks_in(in.width);
   const auto mean = [bias = layer.bias_mean](Floats sum, int at) { return sum + load(bias + at); };
 
@@ -90,12 +96,7 @@ inline bool run_float_group(const DenseWeights& layer, const Rows& all_inputs, c
                                                {{}, squares.data, layer.variance, variance.data}};
   if (layer.variance) square_rows(in, squares.data);
   multiply_floats(in, group.out, masks, products, layer.variance ? 2 : 1, threads);
-  if (layer.drawn_std) {
-    draw_weight_noise(layer, in, group, squares.data);
-    return write_outputs(layer, group.out, [=](Floats sum, int row, int at) {
-      return mean(sum, at) + load(row_of(noise, row) + at);
-    });
-  }
+  if (layer.drawn_std) add_weight_noise(layer, in, group, squares.data);
   if (layer.variance) {
     return write_draws(layer, group, mean,
                        [=](int row, int at) { return load(row_of(variance, row) + at); });
@@ -104,9 +105,9 @@ inline bool run_float_group(const DenseWeights& layer, const Rows& all_inputs, c
   return write_outputs(layer, group.out, [=](Floats sum, int, int at) { return mean(sum, at); });
 }
 
-inline void dense(const DenseWeights& layer, const Rows& in, Noise noise, const Rows& out,
+inline void dense(const DenseWeights& layer, const Rows& in, Draws draws, const Rows& out,
                   Context& context) {
-  if (layer.sampled && context.allow_reduced && try_reduced(layer, in, noise, out, context)) {
+  if (layer.sampled && context.allow_reduced && try_reduced(layer, in, draws, out, context)) {
     context.used_reduced = true;
     return;
   }
@@ -114,7 +115,7 @@ inline void dense(const DenseWeights& layer, const Rows& in, Noise noise, const 
   const double weights = double(layer.inputs) * layer.outputs;
   const int tile_threads = in.count == 1 ? threads_for(4 * weights, context.threads) : 1;
   const double cost = layer.drawn_std ? 16 * weights : layer.variance ? weights : weights / 2;
-  for_each_group(out, noise, cost, context, [&](const Group& group) {
+  for_each_group(out, draws, cost, context, [&](const Group& group) {
     return run_float_group(layer, in, group, context.scratch, tile_threads);
   });
 }

@@ -27,29 +27,36 @@ inline Floats normal_cdf(Floats x) {
 inline void activate(Function function, float slope, const Rows& rows) {
   switch (function) {
     case Function::kRelu:
-      return transform(rows, [](Floats x, int) { return max(Floats{}, x); });
+      return transform(rows, [](Floats x, auto...) { return max(Floats{}, x); });
     case Function::kLeakyRelu:
-      return transform(rows, [=](Floats x, int) { return x > 0 ? x : slope * x; });
+      return transform(rows, [=](Floats x, auto...) { return x > 0 ? x : slope * x; });
     case Function::kElu:
-      return transform(rows, [=](Floats x, int) { return x > 0 ? x : slope * expm1(x); });
+      return transform(rows, [=](Floats x, auto...) { return x > 0 ? x : slope * expm1(x); });
     case Function::kGelu:
-      return transform(rows, [](Floats x, int) { return x * normal_cdf(x); });
+      return transform(rows, [](Floats x, auto...) { return x * normal_cdf(x); });
     case Function::kSilu:
-      return transform(rows, [](Floats x, int) { return x * sigmoid(x); });
+      return transform(rows, [](Floats x, auto...) { return x * sigmoid(x); });
     case Function::kTanh:
-      return transform(rows, [](Floats x, int) { return tanh(x); });
+      return transform(rows, [](Floats x, auto...) { return tanh(x); });
     case Function::kSigmoid:
-      return transform(rows, [](Floats x, int) { return sigmoid(x); });
+      return transform(rows, [](Floats x, auto...) { return sigmoid(x); });
   }
 }
 
 inline void affine(const float* scale, const float* shift, const Rows& rows) {
-  transform(rows, [=](Floats x, int at) { return x * load(scale + at) + load(shift + at); });
+  transform(rows, [=](Floats x, int, int at) { return x * load(scale + at) + load(shift + at); });
+}
+
+inline void dropout(float rate, float gain, Draws draws, const Rows& rows) {
+  const Rows uniform = like(rows, draws.values);
+  transform(rows, [=](Floats x, int row, int at) {
+    return load(row_of(uniform, row) + at) >= rate ? x * gain : Floats{};
+  });
 }
 
 inline bool scale_and_check(float factor, const Rows& rows) {
   FiniteCheck check;
-  transform(rows, [&](Floats x, int) { return check(x * factor); });
+  transform(rows, [&](Floats x, auto...) { return check(x * factor); });
   return check.passed();
 }
 
@@ -78,7 +85,7 @@ inline void softmax(const Rows& logits) {
     for (int column = 0; column < width; column += kLanes)
       store(values + column, logit(column) - top);
   }
-  transform(rows, [](Floats x, int) { return exp(x); });
+  transform(rows, [](Floats x, auto...) { return exp(x); });
   for (int row = 0; row < rows.count; ++row) {
     float* values = row_of(rows, row);
     Floats total{};

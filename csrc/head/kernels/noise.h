@@ -82,28 +82,16 @@ inline void draw_normal(Noise noise, uint32_t first_unit, const Rows& rows) {
   }
 }
 
-// Replaces each vector of the rows with `function(vector, uniform draws)`.
-template <class Function>
-inline void transform_with_uniform(Noise noise, uint32_t first_unit, Rows rows, Function function) {
-  for (int row = 0; row < rows.count; row += 2) {
+inline void draw_uniform(Noise noise, uint32_t first_unit, const Rows& rows) {
+  const Rows out = rows;
+  for (int row = 0; row < out.count; row += 2) {
     WordStream stream(noise, row, first_unit);
-    float *even = row_of(rows, row), *odd = row_of(rows, row + 1);
-    for (int column = 0; column < padded(rows.width); column += kLanes) {
+    for (int column = 0; column < padded(out.width); column += kLanes) {
       const auto [first, second] = stream.next();
-      store(even + column, function(load(even + column), to_uniform(first)));
-      store(odd + column, function(load(odd + column), to_uniform(second)));
+      store(row_of(out, row) + column, to_uniform(first));
+      store(row_of(out, row + 1) + column, to_uniform(second));
     }
   }
-}
-
-inline void draw_uniform(Noise noise, uint32_t first_unit, const Rows& out) {
-  transform_with_uniform(noise, first_unit, out, [](Floats, Floats draws) { return draws; });
-}
-
-inline void dropout(float rate, float gain, Noise noise, const Rows& rows) {
-  transform_with_uniform(noise, 0, rows, [=](Floats values, Floats draws) {
-    return draws >= rate ? values * gain : Floats{};
-  });
 }
 
 }  // namespace edgebayes::head::EDGEBAYES_LEVEL

@@ -1,8 +1,7 @@
-// The mean and variance for one input row from packed 16-bit weights, with an estimate of the
-// error.
+// The base from packed weights, with an estimate of the error.
 #pragma once
 
-#include "head/kernels/common.h"
+#include "head/kernels/base.h"
 
 namespace edgebayes::head::EDGEBAYES_LEVEL {
 
@@ -15,8 +14,8 @@ using HalfInts = __m128i;
 #endif
 
 constexpr float kTiny = 1e-36f;
-// Wide weights also multiply what rounding left of each input, magnified by this.
-constexpr float kRemainderScale = 1024;
+// Wide weights also multiply what rounding left of each input, in the unit of their fractions.
+constexpr float kFractionScale = 256;
 
 inline Floats squared(Floats values) { return values * values; }
 
@@ -51,8 +50,21 @@ inline void store_shorts(int16_t* target, Floats values) {
   store(target, __builtin_convertvector(Ints(values + kRoundingShift), Shorts));
 }
 
+// One row of inputs in 16 bits, with a step for each block.
+struct InputCodes {
+  int16_t *centre, *remainder, *factor;
+  float *centre_step, *factor_step;
+
+  InputCodes(const Scratch& scratch, int inputs, size_t row)
+      : centre(scratch.centre_codes + row * padded(inputs)),
+        remainder(scratch.remainder_codes + row * padded(inputs)),
+        factor(scratch.factor_codes + row * padded(inputs)),
+        centre_step(scratch.centre_step + row * blocks_in(inputs)),
+        factor_step(scratch.factor_step + row * blocks_in(inputs)) {}
+};
+
 inline InputSums quantise_inputs(const DenseWeights& layer, const float* centre,
-                                 const float* square, const Scratch scratch) {
+                                 const float* square, const InputCodes codes) {
   const PackedWeights packed = *layer.packed;
   const auto factored = [&](int at) { return load(square + at) * load(packed.input_factor + at); };
   Floats energy{}, word_dither{}, total{}, norm{}, code_dither{};
@@ -69,22 +81,21 @@ inline InputSums quantise_inputs(const DenseWeights& layer, const float* centre,
       code_dither += factored(at) * load(packed.code_dither + at);
     }
     energy += block_energy;
-    scratch.centre_step[block] = root(sum_of(block_energy)) * (1 / kPackedInputNorm);
-    scratch.factor_step[block] = max_of(highest) * (1 / kShortNorm);
-    largest_step = greater(largest_step, scratch.centre_step[block]);
-    summed_steps += scratch.factor_step[block];
+    codes.centre_step[block] = root(sum_of(block_energy)) * (1 / kPackedInputNorm);
+    codes.factor_step[block] = max_of(highest) * (1 / kShortNorm);
+    largest_step = greater(largest_step, codes.centre_step[block]);
+    summed_steps += codes.factor_step[block];
   }
   for (int block = 0; block < blocks_in(layer.inputs); ++block) {
     const int start = block * kBlock, end = least(start + kBlock, padded(layer.inputs));
-    const float centre_scale = 1 / scratch.centre_step[block];
-    const float factor_scale = 1 / scratch.factor_step[block];
+    const float centre_scale = 1 / codes.centre_step[block];
+    const float factor_scale = 1 / codes.factor_step[block];
     for (int at = start; at < end; at += kLanes) {
       const Floats scaled = load(centre + at) * centre_scale;
       const Floats whole = (scaled + kRoundingShift) - kRoundingShift;
-      store_shorts(scratch.centre_codes + at, whole);
-      if (packed.codes)
-        store_shorts(scratch.remainder_codes + at, (scaled - whole) * kRemainderScale);
-      store_shorts(scratch.factor_codes + at, factored(at) * factor_scale);
+      store_shorts(codes.centre + at, whole);
+      if (packed.fractions) store_shorts(codes.remainder + at, (scaled - whole) * kFractionScale);
+      store_shorts(codes.factor + at, factored(at) * factor_scale);
     }
   }
   return {sum_of(energy),     sum_of(word_dither), largest_step, sum_of(total),
@@ -95,107 +106,124 @@ inline Ints multiply_pairs(Bits a, Bits b) {
   return Ints(EDGEBAYES_X86(madd_epi16)(NativeInts(a), NativeInts(b)));
 }
 
+// Each block of weights meets all rows while it sits in L1.
 template <int kVectors, bool kWide>
-[[gnu::flatten]] void multiply_packed_tile(const DenseWeights& layer, int start,
+[[gnu::flatten]] void multiply_packed_tile(const DenseWeights& layer, const Base& base, int start,
                                            const Scratch& scratch) {
   const PackedWeights packed = *layer.packed;
   const int inputs = padded(layer.inputs);
   const Bits code_mask = splat((packed.code_levels - 1) * 0x10001u);
-  size_t at = size_t(start) * inputs;
-  Floats means[kVectors] = {}, variances[kVectors] = {};
   for (int block = 0; block < blocks_in(inputs); ++block) {
-    Ints mean_sums[kVectors] = {}, remainder_sums[kVectors] = {}, variance_sums[kVectors] = {};
     const int end = least((block + 1) * kBlock, inputs);
-    for (int input = block * kBlock; input < end; input += 2) {
-      const auto pair_of = [&](const int16_t* codes) {
-        return splat(load<uint32_t>(codes + input));
-      };
+    for (int row = 0; row < base.centre.count; ++row) {
+      const InputCodes codes(scratch, inputs, row);
+      size_t at = size_t(start) * inputs + size_t(block) * kBlock * kVectors * kLanes;
+      Ints means[kVectors] = {}, fractions[kVectors] = {}, variances[kVectors] = {};
+      for (int input = block * kBlock; input < end; input += 2) {
+        const auto times = [&](Bits weights, const int16_t* operands) {
+          return multiply_pairs(weights, splat(load<uint32_t>(operands + input)));
+        };
+        unrolled<kVectors>([&](int vector) {
+          const Bits words = load<Bits>(packed.words + at);
+          Bits lowest = words;
+          if constexpr (kWide) {
+            lowest = Bits(EDGEBAYES_X86(cvtepu8_epi16)(load<HalfInts>(packed.fractions + at)));
+            fractions[vector] += times(words, codes.remainder) + times(lowest, codes.centre);
+          }
+          means[vector] += times(words, codes.centre);
+          variances[vector] += times(lowest & code_mask, codes.factor);
+          at += 2 * kLanes;
+        });
+      }
+      float *mean_out = row_of(base.mean, row) + start,
+            *variance_out = row_of(base.variance, row) + start;
+      const float centre_step = codes.centre_step[block], factor_step = codes.factor_step[block];
       unrolled<kVectors>([&](int vector) {
-        const Bits words = load<Bits>(packed.words + at);
-        Bits codes = words & code_mask;
-        if constexpr (kWide) {
-          codes = Bits(EDGEBAYES_X86(cvtepu8_epi16)(load<HalfInts>(packed.codes + at)));
-          remainder_sums[vector] += multiply_pairs(words, pair_of(scratch.remainder_codes));
-        }
-        mean_sums[vector] += multiply_pairs(words, pair_of(scratch.centre_codes));
-        variance_sums[vector] += multiply_pairs(codes, pair_of(scratch.factor_codes));
-        at += 2 * kLanes;
+        const auto add = [&](float* out, Floats sum, float step) {
+          out += vector * kLanes;
+          store(out, sum * step + (block ? load(out) : Floats{}));
+        };
+        Floats mean = to_floats(means[vector]);
+        if constexpr (kWide) mean += to_floats(fractions[vector]) * (1 / kFractionScale);
+        add(mean_out, mean, centre_step);
+        add(variance_out, to_floats(variances[vector]), factor_step);
       });
     }
-    unrolled<kVectors>([&](int vector) {
-      Floats sum = to_floats(mean_sums[vector]);
-      if constexpr (kWide) sum += to_floats(remainder_sums[vector]) * (1 / kRemainderScale);
-      means[vector] += sum * scratch.centre_step[block];
-      variances[vector] += to_floats(variance_sums[vector]) * scratch.factor_step[block];
-    });
   }
-  store(scratch.base_mean + start, means);
-  store(scratch.base_variance + start, variances);
 }
 
 template <bool kWide>
-void multiply_packed_tiles(const DenseWeights& layer, const Context& context) {
+void multiply_packed_tiles(const DenseWeights& layer, const Base& base, const Context& context) {
   constexpr int kVectors = packed_tile_vectors(kWide), kTile = kVectors * kLanes;
   const int outputs = padded(layer.outputs), tiles = (outputs + kTile - 1) / kTile;
   const int threads = threads_for(2. * layer.inputs * outputs, context.threads);
   parallel_for(threads, threads, [&](int share, int) {
     for (int tile = tiles * share / threads; tile < tiles * (share + 1) / threads; ++tile) {
       with_constant<kVectors>((outputs - tile * kTile) / kLanes, [&](auto vectors) {
-        multiply_packed_tile<vectors.value, kWide>(layer, tile * kTile, context.scratch);
+        multiply_packed_tile<vectors.value, kWide>(layer, base, tile * kTile, context.scratch);
       });
     }
   });
 }
 
-// Writes `centre @ mean` and `square @ variance` to the scratch's base, and each unit's squared
-// error, relative to the systematic budget, to `spent`. Returns false for inputs out of range.
-inline bool multiply_packed(const DenseWeights& layer, const float* centre, const float* square,
-                            const Context& context) {
-  const Scratch scratch = context.scratch;
+// Turns one row's sums of words and codes into its mean and variance, and estimates their errors.
+inline void decode_base(const DenseWeights& layer, const InputSums sums, const Base base) {
   const PackedWeights packed = *layer.packed;
-  const InputSums sums = quantise_inputs(layer, centre, square, scratch);
-  if (!in_safe_range(sums.total) || !(sums.energy < 1e12f)) return false;
-
-  (packed.codes ? multiply_packed_tiles<true> : multiply_packed_tiles<false>)(layer, context);
-
   // A uniform rounding error has a variance of a twelfth of its step squared.
-  const float levels = packed.code_levels, word_step = packed.codes ? 1 : levels;
-  const float input_step = sums.largest_step / (packed.codes ? kRemainderScale : 1);
-  const float word_error =
-      root((word_step * word_step * sums.energy + packed.gain * input_step * input_step) / 12);
+  const float input_step = sums.largest_step / (packed.fractions ? kFractionScale : 1);
+  const float word_error = root(
+      (packed.word_step * packed.word_step * sums.energy + packed.gain * input_step * input_step) /
+      12);
   // Small squares may all round down, so their errors are added up, not averaged.
-  const float code_error = sums.norm / root(12) + sums.summed_steps * levels * kBlock / 8;
+  const float code_error =
+      sums.norm / root(12) + sums.summed_steps * packed.code_levels * kBlock / 8;
   const float allowed = layer.budget.systematic;
   for (int unit = 0; unit < padded(layer.outputs); unit += kLanes) {
     const Floats scale = load(packed.word_scale + unit), step = load(packed.code_step + unit);
     const Floats variance =
         max(Floats{}, load(packed.code_floor + unit) * sums.total +
-                          step * (load(scratch.base_variance + unit) - sums.code_dither));
+                          step * (load(base.variance.data + unit) - sums.code_dither));
     const Floats variance_error = step * (code_error / allowed);
     const Floats fresh = variance + load(layer.bias_variance + unit) + kTiny;
-    store(scratch.base_mean + unit, scale * (load(scratch.base_mean + unit) - sums.word_dither));
-    store(scratch.base_variance + unit, variance);
-    store(scratch.spent + unit,
+    store(base.mean.data + unit, scale * (load(base.mean.data + unit) - sums.word_dither));
+    store(base.variance.data + unit, variance);
+    store(base.spent.data + unit,
           squared(scale * (word_error / allowed)) + variance_error / (4 * fresh) * variance_error);
   }
-  return true;
 }
 
-// Whether the errors in `spent` take no more than a share of the budget. They are measured
+// Returns one bit per row: whether its inputs were in range. The other rows' results are void.
+inline uint32_t multiply_packed(const DenseWeights& layer, const Base& base,
+                                const Context& context) {
+  InputSums sums[kBand];
+  uint32_t in_range = 0;
+  for (int row = 0; row < base.centre.count; ++row) {
+    sums[row] = quantise_inputs(layer, row_of(base.centre, row), row_of(base.square, row),
+                                {context.scratch, layer.inputs, size_t(row)});
+    if (in_safe_range(sums[row].total) && sums[row].energy < 1e12f) in_range |= 1u << row;
+  }
+  if (!in_range) return 0;
+  (layer.packed->fractions ? multiply_packed_tiles<true>
+                           : multiply_packed_tiles<false>)(layer, base, context);
+  for (int row = 0; row < base.centre.count; ++row)
+    decode_base(layer, sums[row], base.part(row, 1));
+  return in_range;
+}
+
+// Whether the errors of a one-row base take no more than a share of the budget. They are measured
 // against `noise(unit)`, a variance.
 template <class NoiseOf>
-inline bool affordable(const DenseWeights& layer, const Scratch& scratch, float share,
-                       NoiseOf noise) {
+inline bool affordable(const DenseWeights& layer, const Base& base, float share, NoiseOf noise) {
   Spending spending;
   for (int unit = 0; unit < layer.outputs; unit += kLanes) {
-    spending.add(load(scratch.spent + unit) / noise(unit));
+    spending.add(load(base.spent.data + unit) / noise(unit));
   }
   return spending.within(layer, share);
 }
 
 // The variance that the layer's own weights and bias give a unit.
-inline Floats fresh_variance(const DenseWeights& layer, const Scratch& scratch, int unit) {
-  return load(scratch.base_variance + unit) + load(layer.bias_variance + unit) + kTiny;
+inline Floats fresh_variance(const DenseWeights& layer, const Base& base, int unit) {
+  return load(base.variance.data + unit) + load(layer.bias_variance + unit) + kTiny;
 }
 
 }  // namespace edgebayes::head::EDGEBAYES_LEVEL

@@ -110,15 +110,19 @@ enum class Plan {
 inline Plan choose_plan(const DenseWeights& layer, const Survey& survey, const Context& context) {
   const Scratch scratch = context.scratch;
   const SampledWeights weights = *layer.sampled;
+  const Rows centre{scratch.centre, 0, 1, layer.inputs},
+      mean{scratch.base_mean, 0, 1, layer.outputs};
+  const Base base{centre, like(centre, scratch.square), mean, like(mean, scratch.base_variance),
+                  like(mean, scratch.spent)};
   // Noise from the inputs also hides errors, but later layers might cancel it, so it counts for
   // no more than the layer's own.
   const auto noise = [&](int unit) {
-    const Floats fresh = fresh_variance(layer, scratch, unit);
+    const Floats fresh = fresh_variance(layer, base, unit);
     return fresh + min(fresh, load(weights.mean_power + unit) * survey.spread);
   };
-  if (!layer.packed || !multiply_packed(layer, scratch.centre, scratch.square, context) ||
-      !affordable(layer, scratch, 0.7f, noise)) {
-    multiply_base(layer, scratch.centre, scratch.square, context);
+  if (!layer.packed || !multiply_packed(layer, base, context) ||
+      !affordable(layer, base, 0.7f, noise)) {
+    multiply_base(layer, base, context);
     __builtin_memset(scratch.spent, 0, padded(layer.outputs) * sizeof(float));
   }
 
@@ -126,7 +130,7 @@ inline Plan choose_plan(const DenseWeights& layer, const Survey& survey, const C
   Spending rescaling, multiplying;
   for (int unit = 0; unit < layer.outputs; unit += kLanes) {
     const Floats per_noise = 1 / noise(unit);
-    const Floats per_fresh = 0.25f / fresh_variance(layer, scratch, unit);
+    const Floats per_fresh = 0.25f / fresh_variance(layer, base, unit);
     const Floats deviation = load(weights.mean.scale + unit) * survey.deviation_error * per_allowed;
     const auto spent_with = [&](Floats variance_error) {
       variance_error *= per_allowed;
@@ -147,8 +151,8 @@ template <Plan kPlan>
 bool run_reduced_group(const DenseWeights& layer, const Rows& all_inputs, const Survey& survey,
                        const Group& group, const Scratch scratch) {
   const Rows in = group.part_of(all_inputs), variance = group.variance;
-  const Rows codes = group.part_like(all_inputs, scratch.codes);
-  const Rows square_codes = group.part_like(all_inputs, scratch.square_codes);
+  const Rows codes = group.part_of(like(all_inputs, scratch.codes));
+  const Rows square_codes = group.part_of(like(all_inputs, scratch.square_codes));
   const int blocks = blocks_in(in.width);
   uint64_t* masks = scratch.masks + group.first * blocks;
   float* sample_scale = scratch.sample_scale + group.first;
@@ -191,7 +195,7 @@ bool run_reduced_group(const DenseWeights& layer, const Rows& all_inputs, const 
 }
 
 // Returns false, with `out` unwritten, if the errors would exceed the layer's budget.
-inline bool try_reduced(const DenseWeights& layer, const Rows& in, Noise noise, const Rows& out,
+inline bool try_reduced(const DenseWeights& layer, const Rows& in, Draws draws, const Rows& out,
                         Context& context) {
   const Scratch& scratch = context.scratch;
   const Survey survey = survey_inputs(layer, in, scratch);
@@ -205,7 +209,7 @@ inline bool try_reduced(const DenseWeights& layer, const Rows& in, Noise noise, 
   }
   const auto run = plan == Plan::kRescale ? run_reduced_group<Plan::kRescale>
                                           : run_reduced_group<Plan::kMultiply>;
-  for_each_group(out, noise, 0.25 * layer.inputs * layer.outputs, context,
+  for_each_group(out, draws, 0.25 * layer.inputs * layer.outputs, context,
                  [&](const Group& group) { return run(layer, in, survey, group, scratch); });
   return true;
 }
