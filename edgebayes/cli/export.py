@@ -69,6 +69,8 @@ def command(
     for given in filter(None, (source, model, factory["checkpoint"], factory["example"])):
         if Path(given).resolve() in map(Path.resolve, written):
             raise click.UsageError(f"Writing {output} would overwrite the input {given}.")
+    if int8 and file_format == "onnx":
+        raise click.UsageError("INT8 cannot be written as ONNX. Choose bundle or openvino.")
     if only_seen_labels and not laplace:
         raise click.UsageError("--only-seen-labels goes with --laplace.")
     with warnings.catch_warnings(record=True) as caught:

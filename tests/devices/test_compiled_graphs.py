@@ -1,5 +1,6 @@
 import errno
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -141,3 +142,14 @@ def test_a_head_that_is_built_at_each_load_is_found_in_the_cache(folder, monkeyp
     head = toy.bundle().modalities["audio"].head
     found = [GraphEngine(head, Sampling(samples))._compiled.from_cache for samples in (8, 8, 9)]
     assert found == [False, True, False]
+
+
+def test_a_second_caller_does_not_wait_while_a_core_is_free(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    compiled = CompiledGraph(graph([1, 8]), threads=1)
+    with ThreadPoolExecutor() as pool:
+        in_use = compiled._pool.take()  # as a first caller holds it
+        try:
+            np.testing.assert_array_equal(pool.submit(compiled, ROW).result(timeout=60), ROW)
+        finally:
+            compiled._pool.idle.put(in_use)

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from edgebayes.bundle import (
+    ArrayInput,
     Bundle,
     Dense,
     Floats,
@@ -31,6 +32,7 @@ from edgebayes.dataset import (
 from edgebayes.dataset.table import Indices
 from edgebayes.errors import InputError
 from edgebayes.features import Extractor
+from edgebayes.features.extractor import ARRAY_SUFFIXES
 from edgebayes.files import StrPath, check_writable
 from edgebayes.head import NativeEngine, Sampling, softmax
 from edgebayes.progress import Reporter
@@ -77,6 +79,12 @@ def add_laplace(
 ) -> Bundle:
     """`fit_laplace` in memory."""
     examples = list_clips(clips)
+    takes_arrays = all(isinstance(it.input, ArrayInput) for it in bundle.modalities.values())
+    if takes_arrays and not any(it.path.suffix.lower() in ARRAY_SUFFIXES for it in examples):
+        raise InputError(
+            f"The model takes arrays, and {clips} has no .npy or .npz files. If it is a model of "
+            "pictures or sound, say so, as in net.onnx,pixels=imagenet or net.onnx,rate=16000."
+        )
     seen = np.unique(label_indices(examples, bundle.labels))
     if only_seen_labels and len(seen) < 2:
         raise InputError(f"A classifier needs two labels or more, and {clips} has one.")
