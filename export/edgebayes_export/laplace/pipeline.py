@@ -44,6 +44,7 @@ from edgebayes_export.laplace.posterior import Posterior
 # The deviation that the prior alone would give a logit, relative to the spread of the logits.
 _PRIOR_WIDTHS = np.geomspace(1 / 16, 32, 10)
 _TOLERATED_LOSS = 0.01  # nats a clip
+_LEAST_AGREEMENT = 0.97
 _LOGITS_TO_CHOOSE_ON = 2**22
 
 
@@ -128,7 +129,8 @@ def _fit(
     """The Bayesian modality, its logits out of fold, and its prior precision.
 
     The evidence would choose badly, since the weights were fitted to other data than these clips.
-    So this takes the widest prior that costs held-out clips next to nothing.
+    So this takes the widest prior that keeps the classifier's answers on held-out clips, and
+    costs them next to no likelihood.
     """
     head, column = modality.head, table.columns[name]
     assert isinstance(head, LayerHead)
@@ -145,6 +147,10 @@ def _fit(
         for fold in reporter.track(set(folds.tolist()), f"Folds, {name}", len(set(folds)))
     }
 
+    scored = np.flatnonzero(np.isin(column.rows, rows_to_score(table, column)))
+    sample = scored[:: 1 + len(scored) * SAMPLES * table.classes // _LOGITS_TO_CHOOSE_ON]
+    plain = features[sample] @ last.weight_mean.T + last.bias_mean
+
     def held_out_logits(precision: float, rows: Indices) -> Floats:
         logits = np.empty((len(rows), SAMPLES, table.classes), np.float32)
         for fold in set(folds[rows].tolist()):
@@ -155,19 +161,22 @@ def _fit(
             logits[here] = engine.logits(features[rows[here]])
         return logits
 
-    def loss(precision: float, rows: Indices) -> float:
-        logits = held_out_logits(precision, rows)
-        temperature = np.float32(fit_temperature(logits, labels[rows], weights[rows]))
+    def loss(precision: float) -> float:
+        """Infinite if the passes' noise changes too many of the classifier's own answers."""
+        logits = held_out_logits(precision, sample)
+        temperature = np.float32(fit_temperature(logits, labels[sample], weights[sample]))
         probabilities = softmax(logits / temperature).mean(axis=1)
-        return cautious_loss(probabilities, labels[rows], weights[rows]) / weights[rows].sum()
+        kept = probabilities.argmax(axis=1) == plain.argmax(axis=1)
+        if np.average(kept, weights=weights[sample]) < _LEAST_AGREEMENT:
+            return np.inf
+        return cautious_loss(probabilities, labels[sample], weights[sample]) / weights[sample].sum()
 
-    scored = np.flatnonzero(np.isin(column.rows, rows_to_score(table, column)))
-    sample = scored[:: 1 + len(scored) * SAMPLES * table.classes // _LOGITS_TO_CHOOSE_ON]
-    spread = np.var(features[sample] @ last.weight_mean.T + last.bias_mean, axis=1).mean() + 1e-12
+    spread = plain.var(axis=1).mean() + 1e-12
     length = np.square(features[sample], dtype=np.float64).sum(axis=1).mean() + 1
     precisions = length / (spread * _PRIOR_WIDTHS**2)
-    losses = np.array([loss(precision, sample) for precision in precisions])
-    chosen = float(precisions[losses <= losses.min() + _TOLERATED_LOSS].min())
+    losses = np.array([loss(precision) for precision in precisions])
+    tolerated = np.isfinite(losses) & (losses <= losses.min() + _TOLERATED_LOSS)
+    chosen = float(precisions[tolerated].min(initial=precisions.max()))
 
     layers = (*hidden, *Posterior.fit(last, features, weights).layers(chosen))
     logits = held_out_logits(chosen, scored)
