@@ -65,7 +65,8 @@ def quantize_bundle(bundle: Bundle, clips: StrPath, reporter: Reporter) -> Bundl
 
     promised = bundle.calibration
     if promised and fresh < _FEWEST_CLIPS_TO_REPLACE_CALIBRATION:
-        reporter.note("The calibration is carried over, corrected for what INT8 changed.")
+        if not all(it["refused"] for it in findings.values()):
+            reporter.note("The calibration is carried over, corrected for what INT8 changed.")
         return bundle
     reporter.note(f"Calibrating on {fresh} clips.")
     promises = (promised.error_rate, promised.coverage) if promised else ()
