@@ -17,7 +17,9 @@ _PARTS = ("backbone", "head")
 _ACCELERATORS = ("NPU", "GPU")  # in AUTO's order: the NPU draws the least power
 
 # With no handler set up, Python prints only warnings, and AUTO's choice has to be seen.
-_announce = logging.getLogger("edgebayes.devices").warning
+# The level is its own because OpenVINO's converter raises that of the root logger.
+_logger = logging.getLogger("edgebayes.devices")
+_logger.setLevel(_logger.level or logging.WARNING)
 
 
 class Placement:
@@ -58,7 +60,9 @@ class Placement:
                 opened = opener(device)
                 break
             except DeviceError as refusal:
-                _announce(printable(f"AUTO passes over a device for the {name} {part}. {refusal}"))
+                _logger.warning(
+                    printable(f"AUTO passes over a device for the {name} {part}. {refusal}")
+                )
         else:
             device, opened = "CPU", opener("CPU")
         self.devices[name][part] = device
@@ -68,7 +72,7 @@ class Placement:
     def announce(self) -> None:
         """Say what AUTO chose, if it chose anything."""
         if self._automatic:
-            _announce(printable(f"AUTO runs the {', '.join(self._automatic)}."))
+            _logger.warning(printable(f"AUTO runs the {', '.join(self._automatic)}."))
 
 
 def _entries(choice: object, within: str = "") -> Iterator[tuple[str, str]]:

@@ -16,7 +16,6 @@ from edgebayes.bundle import read_bundle
 from edgebayes.cli import main
 from edgebayes.compute import CompiledGraph
 from edgebayes.dataset import list_clips, observe_clips
-from edgebayes.fusion import NoveltyMeter
 from edgebayes.progress import Reporter
 from edgebayes_export.int8 import pipeline, quantize_bundle
 from edgebayes_export.int8.comparison import Comparison, Outcome, Windows
@@ -162,7 +161,7 @@ def test_the_corrected_calibration_holds_on_new_clips(trained_on_rows):
     modality = trained_on_rows.modalities["input"]
     trust = comparison(modality, 1, noisy(0.25)).carry_over(modality.trust)
     new = comparison(modality, 4, noisy(0.25))
-    corrected = NoveltyMeter(trust.familiarity).novelty(new.after.features)
+    corrected = comparison(replace(modality, trust=trust), 4, noisy(0.25)).after.novelty
     wanted, drifted = np.median(new.before.novelty), np.median(new.after.novelty)
     assert abs(np.median(corrected) - wanted) < 0.3 * abs(drifted - wanted)
 

@@ -12,7 +12,7 @@ from edgebayes.calibration import SAMPLES
 from edgebayes.dataset import Observed, label_indices, was_trained_on
 from edgebayes.dataset.table import Indices
 from edgebayes.evaluation.metrics import calibration_error
-from edgebayes.fusion import Evidence, NoveltyMeter, fuse
+from edgebayes.fusion import Evidence, fuse
 from edgebayes.fusion.evidence import Flags, Numbers
 from edgebayes.head import Sampling, softmax, summarise
 from edgebayes.runtime.passes import Expert
@@ -47,7 +47,6 @@ class Outcome:
         summary, logits = summarise(softmax(passes)), passes.mean(axis=1, dtype=np.float64)
         evidence = Evidence.absent(len(features), 1, modality.head.classes)
         evidence.enter(0, summary, expert.novelty(features))
-        self.features = features
         self.logits = logits - logits.mean(axis=1, keepdims=True)
         self.novelty = evidence.novelty[:, 0]
         self.probabilities = np.maximum(evidence.probabilities[:, 0], 1e-12)
@@ -108,13 +107,10 @@ class Comparison:
     def _shifted(self, known: Familiarity) -> Familiarity:
         """Rounding adds to a squared distance. Training clips lie close to the centres, so a ratio
         taken on them would overstate it."""
-        meter = NoveltyMeter(known)
-        before, after = (
-            np.exp(2 * meter.log_distance(it.features)) for it in (self.before, self.after)
-        )
-        typical = np.exp(2 * known.typical)
-        squared = max(typical + np.median(after - before), typical / 2)
-        return replace(known, typical=float(np.log(squared) / 2))
+        # Squared distances, as multiples of the typical one.
+        before, after = (np.exp(2 * known.spread * it.novelty) for it in (self.before, self.after))
+        growth = max(1 + np.median(after - before), 0.5)
+        return replace(known, typical=known.typical + float(np.log(growth) / 2))
 
     def _product(self, left: Numbers, right: Numbers | None = None) -> float:
         return self.windows.mean(np.sum(left * (left if right is None else right), axis=1)) + 1e-12
