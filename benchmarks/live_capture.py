@@ -8,6 +8,7 @@ The clip is looped into both sensors. It needs pulseaudio, pulseaudio-utils and 
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -146,11 +147,27 @@ def every_output(bundle, camera):
             child.read()
             urllib.request.urlopen(f"http://127.0.0.1:{port}/picture").close()
             peak = max(peak, child.megabytes())
-        print(f"--web --save --keep-uncertain: {peak:.0f} MB, SIGTERM takes {child.close():.2f} s")
+        print(f"with --web --save --keep-uncertain: {peak:.0f} MB")
+        picture, camera.picture = camera.picture, lambda now: None
+        child.read()
+        print(f"SIGTERM with those, during a stalled read: {child.close():.2f} s")
+        camera.picture = picture
 
 
-def synchrony(bundle, camera, sound):
-    with eb.load(bundle).stream(eb.Camera(camera.url), eb.Microphone(rig.MICROPHONE)) as stream:
+def agreement(model, clip, camera, sound, pictures, samples):
+    expected = {it.end: it for it in model.stream(clip)}
+    with model.stream(eb.Camera(camera.url), eb.Microphone(rig.MICROPHONE)) as stream:
+        camera.show(pictures)
+        sound.play(samples)
+        played = itertools.takewhile(lambda it: it.end in expected, stream)
+        pairs = [(it.label == expected[it.end].label, expected[it.end].certain) for it in played]
+    same, certain = np.array(pairs).T
+    print(f"labels as on the file: {same.sum()} of {len(same)} windows, ", end="")
+    print(f"{same[certain].sum()} of the {certain.sum()} that are certain there")
+
+
+def synchrony(model, camera, sound):
+    with model.stream(eb.Camera(camera.url), eb.Microphone(rig.MICROPHONE)) as stream:
         offsets = 1000 * np.array(rig.clapperboard(stream.live.capture, camera, sound, 15))
     print(f"click after flash: median {np.median(offsets):.0f} ms, worst {abs(offsets).max():.0f}")
 
@@ -188,7 +205,9 @@ def main():
         latency(arguments.bundle, camera)
         recovery(arguments.bundle, camera, sound, samples)
         every_output(arguments.bundle, camera)
-        synchrony(arguments.bundle, camera, sound)
+        model = eb.load(arguments.bundle)
+        agreement(model, arguments.clip, camera, sound, pictures, samples)
+        synchrony(model, camera, sound)
     finally:
         sound.kill()
 

@@ -106,7 +106,7 @@ class _LatestPicture:
             decoded, picture = self._device.retrieve()
             if not decoded:
                 raise DeviceError("The camera sent a frame that cannot be decoded.")
-            self._pixels = np.asarray(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB), np.uint8)
+            self._pixels = np.asarray(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB, picture), np.uint8)
         return self._pixels
 
 
