@@ -46,10 +46,7 @@ def capture(feed: eb.Feed) -> None:
 
 
 actions = list(MOVING) * 12
-takes = [
-    [pose(action, at + i / FPS) for i in range(FPS)]
-    for at, action in zip(random.random(24), actions, strict=True)
-]
+takes = [[pose(action, at + i / FPS) for i in range(FPS)] for at, action in zip(random.random(24), actions, strict=True)]
 classifier = make_pipeline(SkeletonFeatures("coco17"), SequenceClassifier()).fit(takes, actions)
 model = eb.Model(bundle_classifiers({"pose": classifier}, rate=FPS))
 
