@@ -13,6 +13,7 @@ from edgebayes.errors import (
 )
 
 if TYPE_CHECKING:
+    from edgebayes.assembly import bundle_classifiers, merge, train_sequences
     from edgebayes.calibration import calibrate
     from edgebayes.evaluation import evaluate
     from edgebayes.events import Event, EventDetector
@@ -38,13 +39,17 @@ __all__ = [
     "Prediction",
     "Replay",
     "Stream",
+    "bundle_classifiers",
     "calibrate",
     "evaluate",
     "load",
+    "merge",
+    "train_sequences",
 ]
 
 # OpenVINO, OpenCV and PyAV are slow to import, so each name loads on first use.
 _HOMES = {
+    "assembly": ("bundle_classifiers", "merge", "train_sequences"),
     "calibration": ("calibrate",),
     "evaluation": ("evaluate",),
     "events": ("Event", "EventDetector"),

@@ -25,7 +25,7 @@ random = np.random.default_rng(0)
 
 def estimate(action: str, seconds: float) -> tuple[np.ndarray, np.ndarray]:
     """Joints (17, 2) in pixels, and a score (17,) for each."""
-    joints = STANDING + (320, 100) + random.normal(0, 1, STANDING.shape)
+    joints = STANDING + np.array([320, 100]) + random.normal(0, 1, STANDING.shape)
     moving, reach = MOVING[action]
     joints[moving] += np.outer([1, 2], reach) * (0.6 + 0.4 * np.sin(2 * np.pi * seconds))
     return joints, random.uniform(0.2, 1, len(joints))
@@ -46,7 +46,10 @@ def capture(feed: eb.Feed) -> None:
 
 
 actions = list(MOVING) * 12
-takes = [[pose(action, at + i / FPS) for i in range(FPS)] for at, action in zip(random.random(24), actions, strict=True)]
+takes = [
+    [pose(action, at + i / FPS) for i in range(FPS)]
+    for at, action in zip(random.random(24), actions, strict=True)
+]
 classifier = make_pipeline(SkeletonFeatures("coco17"), SequenceClassifier()).fit(takes, actions)
 model = eb.Model(bundle_classifiers({"pose": classifier}, rate=FPS))
 

@@ -32,7 +32,9 @@ def pose(path, layout, random):
     for parent, child in shape.bones:
         rest, turn = body.normal(size=shape.coordinates), body.normal(size=(3, shape.coordinates))
         joints[:, child] = joints[:, parent] + 2 * rest + path @ turn / 2
-    return joints[:, : shape.joints] * random.uniform(0.5, 2) + random.normal(0, 9, shape.coordinates)
+    return joints[:, : shape.joints] * random.uniform(0.5, 2) + random.normal(
+        0, 9, shape.coordinates
+    )
 
 
 def poses(each, layout, seed=0):

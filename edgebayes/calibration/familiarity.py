@@ -40,6 +40,7 @@ def fit_familiarity(
         distances[held_out] = to_centres.min(axis=1)
         to_other_labels[held_out] = to_centres.min(axis=1, where=~own, initial=np.inf)
         fair[held_out] = own.any(axis=1)
+    fair &= table.weights[column.rows] > 0  # rows that a backbone was tuned on have no weight
     if not fair.any():
         return None, np.full(len(points), -np.inf, np.float32)
 

@@ -53,8 +53,7 @@ class VideoEncoder:
             scale = min(height / spec.height, width / spec.width)
             top, left = int(height - scale * spec.height) // 2, int(width - scale * spec.width) // 2
             pixels = pixels[top : height - top, left : width - left]
-        size = (spec.width, spec.height)
-        return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
+        return _rescale(pixels, spec.width, spec.height)
 
     def encode(self, shown: dict[int, _Picture]) -> Observation:
         """Describe up to one window, given the picture shown in each of its slots."""
@@ -132,6 +131,20 @@ class VideoTrack:
         blank = np.ptp(cv2.resize(pixels, (32, 32), interpolation=cv2.INTER_AREA)) < _BLANK_RANGE
         changed = change > _FROZEN_CHANGE * pixels.size
         self._pictures.append(_Picture(slot, pixels, motion.sketch(pixels), bool(blank), changed))
+
+
+def _rescale(pixels: Pixels, width: int, height: int) -> Pixels:
+    # OpenCV halves a picture four times as fast as it shrinks one by an odd factor.
+    while pixels.shape[0] >= 2 * height and pixels.shape[1] >= 2 * width:
+        rows, columns = pixels.shape[0] // 2, pixels.shape[1] // 2
+        even = pixels[: 2 * rows, : 2 * columns]
+        pixels = np.asarray(
+            cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA), np.uint8
+        )
+    # Enlarging by area repeats pixels, and a backbone takes the blocks for texture.
+    shrinks = pixels.shape[0] >= height and pixels.shape[1] >= width
+    interpolation = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(pixels, (width, height), interpolation=interpolation), np.uint8)
 
 
 def _movement(before: _Picture, after: _Picture) -> Floats:

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from evaluation.arrays import write_examples, write_model
 
 import edgebayes as eb
 from edgebayes.bundle import read_bundle
 from edgebayes.calibration.levels import best_avu_threshold
 from edgebayes.calibration.scaling import fit_temperature
+from evaluation.arrays import write_examples, write_model
 
 LABELS = ("a", "b", "c", "d")
 

@@ -80,6 +80,14 @@ def test_features_follow_time_and_not_the_frame_count(extractor, times):
     assert seen == pytest.approx(np.mean([0, 5, 10, 15, 20, 25]), abs=0.01)
 
 
+@pytest.mark.parametrize("size", [(16, 16), (90, 161), (1081, 1920)])
+def test_a_smooth_picture_stays_smooth_at_any_size(extractor, size):
+    ramp = np.uint8((np.arange(size[1]) + 0.5) * 256 / size[1])[:, None]
+    resized = extractor.media["video"].resize(np.tile(ramp, (size[0], 1, 3)))
+    assert resized.shape == (64, 64, 3)
+    assert resized[32, 2:-2, 0] == pytest.approx(4 * np.arange(2, 62) + 2, abs=2)
+
+
 def test_a_frame_stays_on_show_until_the_next(extractor):
     (window,) = extractor.from_clip(Clip(frames([0, 0.1, 2, 3], brightening)))
     seen = window.observations["video"].features[0] - TEXTURE.mean()

@@ -66,9 +66,16 @@ def remux_with_rotation(source, target, degrees):
 
 
 def test_frames_keep_their_own_times(tmp_path):
-    uneven = ("-vf", "setpts=N*N/100/TB", "-vsync", "passthrough", "-enc_time_base", "1:1000")
+    uneven = (
+        "-vf",
+        "settb=1/1000,setpts=10*N*N",
+        "-vsync",
+        "passthrough",
+        "-enc_time_base",
+        "1:1000",
+    )
     frames, _ = read(ffmpeg(tmp_path / "uneven.mkv", *PICTURE, *uneven, "-c:v", "ffv1"))
-    assert [time for time, *_ in frames] == pytest.approx(np.arange(20) ** 2 / 100, abs=0.11)
+    assert [time for time, *_ in frames] == pytest.approx(np.arange(20) ** 2 / 100, abs=1e-3)
 
 
 def test_tracks_share_one_clock_that_starts_at_zero(tmp_path):

@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from evaluation.arrays import write_model
 
 import edgebayes as eb
 from edgebayes.cli import main
 from edgebayes.media import open_clip
 from edgebayes_export.demo.activities import KNOWN, UNSEEN
 from edgebayes_export.demo.rendering import FPS, SAMPLE_RATE, Shot, film
+from evaluation.arrays import write_model
 
 
 @pytest.fixture(scope="module")
