@@ -17,9 +17,7 @@ _PARTS = ("backbone", "head")
 _ACCELERATORS = ("NPU", "GPU")  # in AUTO's order: the NPU draws the least power
 
 # With no handler set up, Python prints only warnings, and AUTO's choice has to be seen.
-# The level is its own because OpenVINO's converter raises that of the root logger.
-_logger = logging.getLogger("edgebayes.devices")
-_logger.setLevel(_logger.level or logging.WARNING)
+_announce = logging.getLogger("edgebayes.devices").warning
 
 
 class Placement:
@@ -60,9 +58,7 @@ class Placement:
                 opened = opener(device)
                 break
             except DeviceError as refusal:
-                _logger.warning(
-                    printable(f"AUTO passes over a device for the {name} {part}. {refusal}")
-                )
+                _announce(printable(f"AUTO passes over a device for the {name} {part}. {refusal}"))
         else:
             device, opened = "CPU", opener("CPU")
         self.devices[name][part] = device
@@ -72,7 +68,7 @@ class Placement:
     def announce(self) -> None:
         """Say what AUTO chose, if it chose anything."""
         if self._automatic:
-            _logger.warning(printable(f"AUTO runs the {', '.join(self._automatic)}."))
+            _announce(printable(f"AUTO runs the {', '.join(self._automatic)}."))
 
 
 def _entries(choice: object, within: str = "") -> Iterator[tuple[str, str]]:

@@ -106,8 +106,8 @@ def _recipes(graph: Graph) -> Iterator[dict[str, Any]]:
 
 
 def _quantize(graph: Graph, inputs: list[NDArray[Any]], recipe: dict[str, Any]) -> Graph:
-    nncf.set_log_level(logging.ERROR)
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF looks for CUDA
+    for talker in ("nncf", "torch.utils.cpp_extension"):  # NNCF has the second look for CUDA
+        logging.getLogger(talker).setLevel(logging.ERROR)
     # NNCF draws its progress bars on standard output.
     with contextlib.redirect_stdout(None), warnings.catch_warnings(action="ignore"):
         try:
