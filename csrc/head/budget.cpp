@@ -22,15 +22,22 @@ bool passes_noise(const Activation& activation) {
   }
 }
 
-// The share of the weights' typical size that is noise.
-float noisiness(const Dense& layer) {
+// The share of the weights' typical size that is noise, for a range of outputs.
+float noisiness(const Dense& layer, size_t first, size_t end) {
   if (!layer.weight_std) return 0;
   double noise = 0, signal = 0;
-  for (size_t index = 0; index < size_t(layer.inputs) * layer.outputs; ++index) {
+  for (size_t index = first * layer.inputs; index < end * layer.inputs; ++index) {
     noise += double{layer.weight_std[index]} * layer.weight_std[index];
     signal += double{layer.weight_mean[index]} * layer.weight_mean[index];
   }
   return noise > 0 ? std::sqrt(noise / (noise + signal)) : 0;
+}
+
+float least_noisiness(const Dense& layer) {
+  float least = 1;
+  for (int output = 0; output < layer.outputs; ++output)
+    least = std::min(least, noisiness(layer, output, output + 1));
+  return least;
 }
 
 // Leaves margins of four standard deviations: of a shared error, which is one Gaussian draw, and
@@ -46,7 +53,7 @@ std::vector<std::optional<Budget>> share_budgets(const std::vector<Layer>& layer
   std::vector<std::optional<Budget>> budgets(layers.size());
   int bends = 0;
   bool hidden = false;
-  float last = 1;      // the noisiness of the last dense layer
+  float last = 1;      // the noisiness of the quietest logit
   float quietest = 1;  // of the later dense layers that feed an activation
   for (size_t index = layers.size(); index-- > 0;) {
     if (const auto* activation = std::get_if<Activation>(&layers[index])) {
@@ -54,7 +61,7 @@ std::vector<std::optional<Budget>> share_budgets(const std::vector<Layer>& layer
       if (!hidden || !passes_noise(*activation)) break;
       ++bends;
     } else if (const auto* dense = std::get_if<Dense>(&layers[index])) {
-      const float own = noisiness(*dense);
+      const float own = noisiness(*dense, 0, dense->outputs);
       if (own > 0 && quietest > 0 && last > 0) {
         // A ReLU passes half the variance of a small error, but only a third of a large noise's.
         const float through_bends = 1 / (1 + 0.5f * bends);
@@ -65,7 +72,7 @@ std::vector<std::optional<Budget>> share_budgets(const std::vector<Layer>& layer
         const float allowed = kTolerance * std::sqrt(through_bends * through_steps * to_logits);
         budgets[index] = with_margins(allowed, samples, hidden);
       }
-      if (!hidden) last = own;
+      if (!hidden) last = least_noisiness(*dense);
       if (bends > 0) quietest = std::min(quietest, own);
       hidden = true;
     }

@@ -104,6 +104,15 @@ def test_a_last_layer_without_noise(weights, noise):
     check(LayerHead(500, (*head.layers[:-1], last)), 10 * make_rows(head, 16))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_few_logits_hang_on_one_unit_each(seed):
+    head = make_head((200, 256, 256, 256), 0.3, seed=seed)
+    last = head.layers[-1]
+    mean = last.weight_mean + 1e3 * np.diag(np.arange(256) < 128)
+    std = last.weight_std * np.where(np.arange(256) < 128, 1, 1e3)[:, None]
+    check(changed(head, -1, weight_mean=mean, weight_std=std), make_rows(head, 16))
+
+
 def test_units_that_hardly_ever_fire():
     head = changed(make_head((300, 256, 8), 0.3), 0, bias_mean=np.full(256, -4.5))
     last = dense(1e3 * head.layers[2].weight_mean, np.zeros(8))
