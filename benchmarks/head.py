@@ -19,6 +19,7 @@ from edgebayes.bundle import (
     ArrayInput,
     Bundle,
     Dense,
+    Dropout,
     Floats,
     Layer,
     LayerHead,
@@ -36,6 +37,7 @@ AVX2_ONLY = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 LARGE, MEDIUM, SMALL = (2048, 1024, 512, 54), (960, 256, 256, 10), (128, 128, 64, 10)
+TRAINED = (3840, 128, 128, 64, 7)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Case:
     batch: int = 1
     threads: int = 1
     rho: tuple[float, float] = (-3, 0.1)  # mean and standard deviation
+    moped: float = 0  # instead, each deviation is this share of its weight
+    dropout: float = 0  # instead, point weights and dropout at this rate
+    projected: bool = False  # the first layer has no noise and no ReLU
 
 
 MAIN_CASES = [Case(widths) for widths in (LARGE, MEDIUM, SMALL)]
@@ -58,22 +63,32 @@ VARIATIONS = {
     "2 threads": {"threads": 2},
     "uneven variances": {"rho": (-3, 0.5)},
     "tiny variances": {"rho": (-8, 0.1)},
+    "MOPED 0.1": {"moped": 0.1},
+    "dropout 0.3": {"dropout": 0.3},
 }
 OTHER_CASES = [
     *(Case(case.widths, note, **it) for note, it in VARIATIONS.items() for case in MAIN_CASES),
     Case((1001, 333, 77, 7), "odd widths"),
     Case((75, 150, 45, 21), "odd widths"),
+    Case(TRAINED, "as `train` lays it out", projected=True),
+    Case(TRAINED, "the same, batch 32", batch=32, projected=True),
 ]
 
 
 def make_head(case: Case, rng: np.random.Generator) -> LayerHead:
+    between = [Activation("relu"), Dropout(case.dropout)] if case.dropout else [Activation("relu")]
     layers: list[Layer] = []
     for inputs, outputs in itertools.pairwise(case.widths):
-        shapes = (outputs, inputs), (outputs,)
-        means = [rng.normal(0, 0.1, shape) for shape in shapes]
-        stds = [np.logaddexp(0, rng.normal(*case.rho, shape)) for shape in shapes]
-        layers += [Dense(*map(np.float32, means + stds)), Activation("relu")]
-    return LayerHead(case.widths[0], tuple(layers[:-1]))
+        means = [rng.normal(0, 0.1, shape) for shape in ((outputs, inputs), (outputs,))]
+        stds = [
+            case.moped * abs(it) if case.moped else np.logaddexp(0, rng.normal(*case.rho, it.shape))
+            for it in means
+        ]
+        if case.projected and not layers:
+            layers.append(Dense(*map(np.float32, means)))
+        else:
+            layers += [Dense(*map(np.float32, means if case.dropout else means + stds)), *between]
+    return LayerHead(case.widths[0], tuple(layers[: -len(between)]))
 
 
 def load_model(head: LayerHead, case: Case) -> eb.Model:

@@ -7,14 +7,14 @@ noise buffer by the fastest generator at hand, and returns the same measures as 
 import io
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import onnxruntime
 import torch
 from bayesian_torch.layers import LinearFlipout
 
-from edgebayes.bundle import Dense, Floats, LayerHead
+from edgebayes.bundle import Dense, Dropout, Floats, Layer, LayerHead
 from edgebayes.compute import ov
 from timing import time_side_by_side
 
@@ -22,27 +22,41 @@ Contender = Callable[[], object]
 
 
 class LocalReparameterisation(torch.nn.Module):
-    """Rows (N, F) and one noise tensor (samples, N, width) per layer in, the measures out."""
+    """Rows (N, F) and a noise tensor (samples, 1, width) per noisy layer in, the measures out."""
 
-    def __init__(self, layers: list[Dense]) -> None:
+    def __init__(self, head: LayerHead) -> None:
         super().__init__()
-        self.layers = [
-            [
-                torch.tensor(array)
-                for array in (d.weight_mean, d.bias_mean, d.weight_std**2, d.bias_std**2)
-            ]
-            for d in layers
-        ]
+        self.steps = [_step_for(layer) for layer in head.layers]
 
     def forward(self, x: torch.Tensor, *noises: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        linear = torch.nn.functional.linear
-        for index, noise in enumerate(noises):
-            weight, bias, weight_variance, bias_variance = self.layers[index]
-            if index:
-                x = x.relu_()
-            std = linear(x * x, weight_variance, bias_variance).sqrt_()
-            x = torch.addcmul(linear(x, weight, bias), std, noise)
+        upcoming = iter(noises)
+        for step in self.steps:
+            x = step(x, upcoming)
         return (measures(x),)
+
+
+def _step_for(layer: Layer) -> Callable[[torch.Tensor, Iterator[torch.Tensor]], torch.Tensor]:
+    if isinstance(layer, Dropout):
+        return lambda x, noises: x * ((next(noises) >= layer.rate) / (1 - layer.rate))
+    if not isinstance(layer, Dense):
+        return lambda x, _: x.relu_()
+    linear = torch.nn.functional.linear
+    means = torch.tensor(layer.weight_mean), torch.tensor(layer.bias_mean)
+    if layer.weight_std is None:
+        return lambda x, _: linear(x, *means)
+    variances = torch.tensor(layer.weight_std**2), torch.tensor(layer.bias_std**2)
+    return lambda x, noises: torch.addcmul(
+        linear(x, *means), linear(x * x, *variances).sqrt_(), next(noises)
+    )
+
+
+def _noise_widths(head: LayerHead) -> Iterator[int]:
+    width = head.features
+    for layer in head.layers:
+        if isinstance(layer, Dense):
+            width = len(layer.bias_mean)
+        if isinstance(layer, Dropout) or getattr(layer, "weight_std", None) is not None:
+            yield width
 
 
 def measures(logits: torch.Tensor) -> torch.Tensor:
@@ -60,11 +74,12 @@ def read(result: Floats) -> list[tuple[int, float, float, float]]:
     return [(i, row[i], row[-2], row[-1]) for i, row in zip(best, result.tolist(), strict=True)]
 
 
-def fastest_filler(buffer: Floats) -> Contender:
+def fastest_filler(buffer: Floats, uniform: bool) -> Contender:
     generator, tensor = np.random.Generator(np.random.SFC64(0)), torch.from_numpy(buffer)
+    draw = generator.random if uniform else generator.standard_normal
     fillers = {
-        "numpy": lambda: generator.standard_normal(dtype=np.float32, out=buffer),
-        "torch": tensor.normal_,
+        "numpy": lambda: draw(dtype=np.float32, out=buffer),
+        "torch": tensor.uniform_ if uniform else tensor.normal_,
     }
     times = time_side_by_side(fillers, seconds=0.03, turn=0.003)
     return fillers[min(times, key=times.get)]
@@ -76,15 +91,14 @@ def hand_written(
     """Each call takes the next of the `batches` (count, N, F)."""
     torch.set_num_threads(threads)
     rows, upcoming = batches[0].copy(), itertools.cycle(batches)
-    layers = [layer for layer in head.layers if isinstance(layer, Dense)]
     # Like the native engine with a seed, the rows of a batch share their noise.
-    sizes = [samples * len(layer.bias_mean) for layer in layers]
+    sizes = [samples * width for width in _noise_widths(head)]
     buffer = np.zeros(sum(sizes), np.float32)
-    fill = fastest_filler(buffer)
+    fill = fastest_filler(buffer, uniform=any(isinstance(it, Dropout) for it in head.layers))
     noises = [part.reshape(samples, 1, -1) for part in np.split(buffer, np.cumsum(sizes)[:-1])]
     arrays = [rows, *noises]
     tensors = tuple(map(torch.from_numpy, arrays))
-    module = LocalReparameterisation(layers)
+    module = LocalReparameterisation(head)
 
     graph = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
