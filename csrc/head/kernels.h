@@ -11,8 +11,7 @@ namespace edgebayes::head {
 // Inputs are taken in blocks: one 64-bit mask, one scale, and weights that fit the L1 cache.
 constexpr int kBlock = 64;
 // Outputs are computed in tiles of this many vectors, which stay in registers.
-constexpr int kTileVectors = 8;
-static constexpr int packed_tile_vectors(bool wide) { return wide ? 3 : 4; }
+constexpr int kTileVectors = 8, kPackedTileVectors = 4;
 // Layers up to this width fit one row of padding and get a kernel of their own.
 constexpr int kNarrow = 16;
 
@@ -56,17 +55,23 @@ struct Draws {
   Noise source;  // whole weights are drawn from it as they are needed
 };
 
-// Matrices are stored tile after tile, and within a tile input after input.
+// Matrices are stored tile after tile, and within a tile input after input. Narrow ones are stored
+// output after output for each four inputs.
 //
-// Packed weights give an input row's mean and variance from one word per weight, which has 16
-// bits or, if "wide", 8 more below the point. The whole word is the mean, and its lowest bits also
-// code the variance.
+// Packed weights give an input row's mean and variance from one word per weight.
 //   mean[j][i]     = word_scale[j] * (word - word_dither[i])
 //   variance[j][i] = input_factor[i] * (code_floor[j] + code_step[j] * (code - code_dither[i]))
 // The dither makes rounding errors uniform and independent whatever the weights are.
+enum class Format {
+  kShared,  // 16 bits, all of which are the mean, and the lowest of which also code the variance
+  kSplit,   // 16 bits of mean, and a byte of code
+  kFine,    // as kShared, with a byte more below the point
+};
+
 struct PackedWeights {
-  const int16_t* words;      // the words of inputs 2p and 2p + 1 are neighbours
-  const uint8_t* fractions;  // in the same order; null unless wide
+  Format format;
+  const int16_t* words;  // the words of inputs 2p and 2p + 1 are neighbours
+  const uint8_t* bytes;  // in the same order
   int code_levels;
   float word_step;  // between words with the same code
   float gain;       // the squared spectral norm of the words
@@ -85,7 +90,8 @@ struct ShortWeights {
 };
 
 struct SampledWeights {
-  ShortWeights mean, variance;
+  ShortWeights mean;
+  ShortWeights both;          // twice as wide: a vector of means, one of variances, and so on
   const float* mean_power;    // the mean square of each output's weights
   const float* input_factor;  // the variances above are divided by this
   // How far each output's variances lie from a multiple of `input_factor`.
@@ -114,7 +120,8 @@ struct DenseWeights {
 
 // A worker's temporary memory, sized for the widest layer.
 struct Scratch {
-  float *variance, *codes, *square_codes;                  // (samples, units)
+  float* codes;                                            // (samples, units)
+  float* products;                                         // (samples, twice the units)
   uint64_t* masks;                                         // (samples or inputs, blocks)
   float* sample_scale;                                     // (samples)
   float *square, *spent;                                   // (inputs, units)

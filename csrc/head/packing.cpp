@@ -9,7 +9,7 @@
 namespace edgebayes::head {
 namespace {
 
-constexpr int kMostLevels = 64, kMostWideLevels = 256;
+constexpr int kMostLevels = 64;  // of a code that shares 16 bits with the mean
 
 template <class Value>
 Value squared(Value value) {
@@ -48,8 +48,10 @@ const float* pack_floats(const Matrix& matrix, int lanes, Arena& arena) {
   for (int output = 0; output < matrix.outputs; ++output) {
     const Column column(matrix, output, kTileVectors * lanes);
     for (int input = 0; input < matrix.inputs; ++input) {
-      tiles[column.tile_start + size_t(input) * column.tile_width + column.offset] =
-          matrix.row(output)[input];
+      const size_t at = matrix.outputs > kNarrow
+                            ? column.tile_start + size_t(input) * column.tile_width + column.offset
+                            : size_t(input & ~3) * kNarrow + 4 * output + input % 4;
+      tiles[at] = matrix.row(output)[input];
     }
   }
   return tiles;
@@ -173,30 +175,30 @@ double expected_spending(const float* word_scale, const Factored& variance, doub
          (12 * squared(budget.systematic));
 }
 
-struct WordFormat {
-  bool wide;
+struct Encoding {
+  Format format;
   int code_levels;
 
-  // The lowest bit of a word is one over this.
-  int per_unit() const { return wide ? 256 : 1; }
-  double word_step() const { return double(code_levels) / per_unit(); }
+  // The steps of the words and of the inputs, in units of their 16-bit values.
+  double word_step() const { return format == Format::kSplit ? 1 : code_levels * input_step(); }
+  double input_step() const { return format == Format::kFine ? 1. / 256 : 1; }
 };
 
-// The narrowest format that is worth trying, with its bits best shared between mean and variance.
-std::optional<WordFormat> choose_format(const float* word_scale, float gain,
+// The cheapest format that is worth trying, with its bits best shared between mean and variance.
+std::optional<Encoding> choose_encoding(const float* word_scale, float gain,
                                         const Factored& variance, const Budget& budget) {
   // The fullest block of inputs holds about one and a half times the average energy.
   const double input_error = gain * 1.5 * kBlock / squared(kPackedInputNorm) / variance.rest.inputs;
-  for (const bool wide : {false, true}) {
-    std::optional<WordFormat> best;
-    double least = wide ? 2 : 0.7;
-    for (int levels = 2; levels <= (wide ? kMostWideLevels : kMostLevels); levels *= 2) {
-      const WordFormat format{wide, levels};
+  for (const Format format : {Format::kShared, Format::kSplit, Format::kFine}) {
+    std::optional<Encoding> best;
+    double least = format == Format::kFine ? 2 : format == Format::kSplit ? 0.35 : 0.7;
+    for (int levels = 2; levels <= (format == Format::kShared ? kMostLevels : 256); levels *= 2) {
+      const Encoding encoding{format, levels};
       const double word_error =
-          squared(format.word_step()) + input_error / squared(format.per_unit());
+          squared(encoding.word_step()) + input_error * squared(encoding.input_step());
       const double spent = expected_spending(word_scale, variance, word_error, levels, budget);
-      if (spent < least) {
-        best = format;
+      if (spent <= least) {
+        best = encoding;
         least = spent;
       }
     }
@@ -213,10 +215,10 @@ const PackedWeights* pack_words(const Matrix& mean, const Factored& variance, co
     word_scale[output] = std::copysign(step_for(mean, output, kWordNorm), dither(0, output));
   }
   const float gain = gain_of(mean, word_scale);
-  const std::optional<WordFormat> format = choose_format(word_scale, gain, variance, budget);
-  if (!format) return nullptr;
-  const auto [wide, levels] = *format;
-  const float top_code = levels - 1, word_step = format->word_step();
+  const std::optional<Encoding> encoding = choose_encoding(word_scale, gain, variance, budget);
+  if (!encoding) return nullptr;
+  const auto [format, levels] = *encoding;
+  const float top_code = levels - 1, word_step = encoding->word_step();
 
   float *word_dither = arena.per_unit(mean.inputs), *code_dither = arena.per_unit(mean.inputs);
   for (int input = 0; input < mean.inputs; ++input) {
@@ -224,29 +226,30 @@ const PackedWeights* pack_words(const Matrix& mean, const Factored& variance, co
     code_dither[input] = dither(2, input);
   }
   int16_t* words = allocate_tiles<int16_t>(mean, arena);
-  uint8_t* fractions = wide ? allocate_tiles<uint8_t>(mean, arena) : nullptr;
+  uint8_t* bytes = format != Format::kShared ? allocate_tiles<uint8_t>(mean, arena) : nullptr;
   float* code_step = arena.per_unit(mean.outputs);
   for (int output = 0; output < mean.outputs; ++output) {
     code_step[output] = (variance.high[output] - variance.low[output]) / top_code;
     const float per_step = reciprocal_or_zero(code_step[output]);
     const double per_scale = word_scale[output] ? 1. / word_scale[output] : 0;
-    const Column column(mean, output, packed_tile_vectors(wide) * lanes);
+    const Column column(mean, output, kPackedTileVectors * lanes);
     for (int input = 0; input < mean.inputs; ++input) {
       const float level = (variance.rest.row(output)[input] - variance.low[output]) * per_step;
       const double code = std::clamp<double>(nearest(level + code_dither[input]), 0, top_code);
-      const double wanted =
-          (mean.row(output)[input] * per_scale + word_dither[input]) * format->per_unit();
-      const int word = code + levels * nearest((wanted - code) / levels);
+      const double wanted = mean.row(output)[input] * per_scale + word_dither[input];
+      const double low_bits = format == Format::kSplit ? 0 : code * encoding->input_step();
+      const int in_256ths = 256 * (low_bits + word_step * nearest((wanted - low_bits) / word_step));
       const size_t at = column.tile_start + size_t(input & ~1) * column.tile_width +
                         2 * column.offset + input % 2;
-      words[at] = wide ? word >> 8 : word;
-      if (wide) fractions[at] = word & 255;
+      words[at] = in_256ths >> 8;
+      if (bytes) bytes[at] = format == Format::kSplit ? int(code) : in_256ths & 255;
     }
   }
   return new (arena.allocate<PackedWeights>(1))
-      PackedWeights{words,      fractions,    levels,      word_step,
-                    gain,       word_dither,  code_dither, variance.input_factor,
-                    word_scale, variance.low, code_step};
+      PackedWeights{format,      words,        bytes,
+                    levels,      word_step,    gain,
+                    word_dither, code_dither,  variance.input_factor,
+                    word_scale,  variance.low, code_step};
 }
 
 const SampledWeights* pack_sampled(const Matrix& mean, const Factored& factored,
@@ -255,9 +258,16 @@ const SampledWeights* pack_sampled(const Matrix& mean, const Factored& factored,
   for (int output = 0; output < mean.outputs; ++output) {
     mean_power[output] = sum_of_squares(mean.row(output), mean.inputs) / mean.inputs;
   }
+  const int outputs = 2 * padded(mean.outputs);
+  std::vector<float> both(size_t(outputs) * mean.inputs);
+  for (int output = 0; output < mean.outputs; ++output) {
+    float* target = &both[size_t(2 * output - output % lanes) * mean.inputs];
+    std::copy_n(mean.row(output), mean.inputs, target);
+    std::copy_n(factored.rest.row(output), mean.inputs, target + size_t(lanes) * mean.inputs);
+  }
   return new (arena.allocate<SampledWeights>(1))
       SampledWeights{pack_shorts(mean, lanes, arena),
-                     pack_shorts(factored.rest, lanes, arena),
+                     pack_shorts({both.data(), outputs, mean.inputs}, lanes, arena),
                      mean_power,
                      factored.input_factor,
                      factored.residual_rms,

@@ -54,8 +54,9 @@ class Workspace {
   void allocate(const Needs& size) {
     size_ = size;
     const size_t blocks = std::max(size.chunk, size.band) / kBlock + std::max(kChunk, kBand);
-    allocate_each(size.chunk, activations[0], activations[1], scratch.variance, scratch.codes,
-                  scratch.square_codes, scratch.centre, scratch.base_mean, scratch.base_variance);
+    allocate_each(size.chunk, activations[0], activations[1], scratch.codes, scratch.centre,
+                  scratch.base_mean, scratch.base_variance);
+    allocate_each(2 * size.chunk, scratch.products);
     allocate_each(size.band, shared[0], shared[1], shared_std, totals, scratch.square,
                   scratch.spent, scratch.centre_codes, scratch.remainder_codes,
                   scratch.factor_codes);

@@ -12,7 +12,7 @@ set(EDGEBAYES_SIMD_LEVELS ${levels} PARENT_SCOPE)
 # use no templates or inline functions of the standard library.
 function(edgebayes_add_kernels target)
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2)
-  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
   foreach(level IN LISTS EDGEBAYES_SIMD_LEVELS)
     add_library(${target}_${level} OBJECT ${ARGN})
     target_compile_definitions(${target}_${level} PRIVATE EDGEBAYES_LEVEL=${level})

@@ -77,6 +77,15 @@ inline Floats sqrt(Floats values) {
 }
 #endif
 
+// To a relative 1e-4 or better. With AVX-512 it takes half the time of `sqrt`.
+inline Floats rough_sqrt(Floats values) {
+#ifdef __AVX512F__
+  return values * _mm512_rsqrt14_ps(max(splat(1e-37f), values));
+#else
+  return sqrt(values);
+#endif
+}
+
 // One bit for each lane that is not zero.
 inline uint32_t nonzero_lanes(Floats values) {
 #if defined(__AVX512F__)
@@ -87,6 +96,28 @@ inline uint32_t nonzero_lanes(Floats values) {
   const Bits bits = Bits(values != 0) & Bits{1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];
 #endif
+}
+
+// Four floats, over and over.
+inline Floats repeat_four(const float* source) {
+#if defined(__AVX512F__)
+  return _mm512_broadcast_f32x4(load<__m128>(source));
+#elif defined(__AVX2__)
+  return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(source));
+#else
+  return load(source);
+#endif
+}
+
+template <size_t... kLane>
+inline Floats add_neighbours(Floats a, Floats b, std::index_sequence<kLane...>) {
+  return __builtin_shufflevector(a, b, (2 * kLane)...) +
+         __builtin_shufflevector(a, b, (2 * kLane + 1)...);
+}
+
+// The sums of lanes 2p and 2p + 1: those of `a`, then those of `b`.
+inline Floats add_neighbours(Floats a, Floats b) {
+  return add_neighbours(a, b, std::make_index_sequence<kLanes>{});
 }
 
 template <int kDistance, size_t... kLane>

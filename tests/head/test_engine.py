@@ -54,6 +54,25 @@ def test_a_row_gets_one_answer_in_any_batch_on_any_threads(case, level):
         np.testing.assert_array_equal(engine.logits(rows[1:2]), expected[1:2])
 
 
+@pytest.mark.parametrize("samples", [7, 130])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"unevenness": 0.7}, {"noise": 0.003}, {"noise": 0, "between": [RELU, Dropout(0.2)]}],
+)
+@pytest.mark.parametrize("projected", [False, True])
+def test_rows_that_need_different_precision_share_a_batch(projected, options, samples, level):
+    front = make_head((300, 300), noise=0).layers if projected else ()
+    head = LayerHead(300, (*front, *make_head((300, 200, 70, 11), **options).layers))
+    engine = NativeEngine(head, Sampling(samples, threads=1))
+    sizes = np.random.default_rng(0).choice(np.float32([1, 1, 0, 1e-9, 1e9]), (75, 1))
+    rows = make_rows(head, 75) * sizes
+    rows[::7, 5] *= 1e4
+    for call in (lambda it: [engine.logits(it)], engine.summarise):
+        alone = zip(*(call(row[None]) for row in rows), strict=True)
+        for together, parts in zip(call(rows), alone, strict=True):
+            np.testing.assert_array_equal(together, np.concatenate(parts))
+
+
 def test_engines_may_be_called_from_many_threads(head):
     engines = [NativeEngine(it, Sampling(threads=3)) for it in (head, make_head((1200, 900, 300)))]
     jobs = [(it, make_rows(it.head, 1 + seed % 3, seed)) for seed in range(60) for it in engines]

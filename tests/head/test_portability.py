@@ -37,6 +37,11 @@ def test_compiles_for_aarch64(tmp_path):
     assert "AArch64" in output_of("readelf", "--file-header", kernels)
 
 
+@pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
+def test_compiles_with_clang(tmp_path):
+    assert build(tmp_path, "edgebayes_head", "-DCMAKE_CXX_COMPILER=clang++")
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has several levels")
 @pytest.mark.parametrize("name", ["avx2", "avx512"])
 def test_no_function_is_shared_with_another_level(name, tmp_path):

@@ -19,13 +19,9 @@ struct Base {
 // In float32.
 inline void multiply_base(const DenseWeights& layer, const Base& base, const Context& context) {
   const int threads = threads_for(4. * layer.inputs * layer.outputs, context.threads);
-  const auto product = [&](const Rows& in, const float* weights, const Rows& out) {
-    const Product<FloatArithmetic> one{{}, in.data, weights, out.data};
-    multiply_floats(in, out, context.scratch.masks, &one, 1, threads);
-  };
-  product(base.centre, layer.mean, base.mean);
+  multiply_floats(base.centre, layer.mean, base.mean, context.scratch.masks, threads);
   if (layer.variance) {
-    product(base.square, layer.variance, base.variance);
+    multiply_floats(base.square, layer.variance, base.variance, context.scratch.masks, threads);
   } else {
     transform(base.variance, [](auto...) { return Floats{}; });
   }

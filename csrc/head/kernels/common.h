@@ -34,6 +34,14 @@ template <int kCount, class Body>
   }
 }
 
+// Hides where a pointer came from, so that the compiler keeps it in one register rather than
+// adding up its parts in every instruction that uses it.
+template <class Value>
+inline const Value* opaque(const Value* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // Lanes from `column` on that lie within a row of `width` values.
 inline Ints lanes_within(int column, int width) { return Ints(lane_indices()) < width - column; }
 

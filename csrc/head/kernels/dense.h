@@ -87,22 +87,24 @@ inline void add_weight_noise(const DenseWeights& layer, const Rows& in, const Gr
 
 inline bool run_float_group(const DenseWeights& layer, const Rows& all_inputs, const Group& group,
                             const Scratch& scratch, int threads) {
-  const Rows in = group.part_of(all_inputs), variance = group.variance;
-  const Rows squares = group.part_of(like(all_inputs, scratch.square_codes));
+  const Rows in = group.part_of(all_inputs),
+             variance = like(group.out, scratch.products + group.first * group.out.stride);
+  const Rows squares = group.part_of(like(all_inputs, scratch.codes));
   uint64_t* masks = scratch.masks + group.first * blocks_in(in.width);
-  const auto mean = [bias = layer.bias_mean](Floats sum, int at) { return sum + load(bias + at); };
+  const auto mean = [bias = layer.bias_mean](Floats sum, int, int at) {
+    return sum + load(bias + at);
+  };
 
-  const Product<FloatArithmetic> products[] = {{{}, in.data, layer.mean, group.out.data},
-                                               {{}, squares.data, layer.variance, variance.data}};
-  if (layer.variance) square_rows(in, squares.data);
-  multiply_floats(in, group.out, masks, products, layer.variance ? 2 : 1, threads);
+  multiply_floats(in, layer.mean, group.out, masks, threads);
   if (layer.drawn_std) add_weight_noise(layer, in, group, squares.data);
   if (layer.variance) {
+    square_rows(in, squares.data);
+    multiply_floats(squares, layer.variance, variance, masks, threads);
     return write_draws(layer, group, mean,
                        [=](int row, int at) { return load(row_of(variance, row) + at); });
   }
   if (layer.noisy) return write_draws(layer, group, mean, [](int, int) { return Floats{}; });
-  return write_outputs(layer, group.out, [=](Floats sum, int, int at) { return mean(sum, at); });
+  return write_outputs(layer, group.out, mean);
 }
 
 inline void dense(const DenseWeights& layer, const Rows& in, Draws draws, const Rows& out,

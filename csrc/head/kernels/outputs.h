@@ -5,10 +5,10 @@
 
 namespace edgebayes::head::EDGEBAYES_LEVEL {
 
-// Consecutive rows of a layer's output, with the parts of the scratch memory that are theirs.
+// Consecutive rows of a layer's output, with their draws.
 struct Group {
   int first;
-  Rows out, noise, variance;
+  Rows out, noise;
   Noise source;
 
   Rows part_of(const Rows& rows) const { return slice(rows, first, out.count); }
@@ -27,7 +27,7 @@ void for_each_group(const Rows& out, Draws draws, double bytes_per_row, Context&
     const Group group{first,
                       part(out.data),
                       part(draws.values),
-                      part(context.scratch.variance),
+
                       {draws.source.key, draws.source.first_sample + first}};
     if (!body(group)) __atomic_store_n(&context.overflowed, true, __ATOMIC_RELAXED);
   });
@@ -44,15 +44,16 @@ inline bool write_outputs(const DenseWeights& layer, const Rows out, const Value
   return check.passed();
 }
 
-// Local reparameterisation, given `mean(stored, column)` and the weights' `variance(row, column)`.
+// Local reparameterisation, given `mean(stored, row, column)` and the weights' `variance(row,
+// column)`.
 template <class Mean, class Variance>
 inline bool write_draws(const DenseWeights& layer, const Group& group, Mean mean,
                         Variance variance) {
   const Rows noise = group.noise;
   const float* bias_variance = layer.bias_variance;
   return write_outputs(layer, group.out, [=](Floats stored, int row, int column) {
-    const Floats std = sqrt(variance(row, column) + load(bias_variance + column));
-    return mean(stored, column) + std * load(row_of(noise, row) + column);
+    const Floats std = rough_sqrt(variance(row, column) + load(bias_variance + column));
+    return mean(stored, row, column) + std * load(row_of(noise, row) + column);
   });
 }
 

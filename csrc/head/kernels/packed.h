@@ -14,7 +14,7 @@ using HalfInts = __m128i;
 #endif
 
 constexpr float kTiny = 1e-36f;
-// Wide weights also multiply what rounding left of each input, in the unit of their fractions.
+// Fine weights also multiply what rounding left of each input, in the unit of their bytes.
 constexpr float kFractionScale = 256;
 
 inline Floats squared(Floats values) { return values * values; }
@@ -94,7 +94,8 @@ inline InputSums quantise_inputs(const DenseWeights& layer, const float* centre,
       const Floats scaled = load(centre + at) * centre_scale;
       const Floats whole = (scaled + kRoundingShift) - kRoundingShift;
       store_shorts(codes.centre + at, whole);
-      if (packed.fractions) store_shorts(codes.remainder + at, (scaled - whole) * kFractionScale);
+      if (packed.format == Format::kFine)
+        store_shorts(codes.remainder + at, (scaled - whole) * kFractionScale);
       store_shorts(codes.factor + at, factored(at) * factor_scale);
     }
   }
@@ -102,12 +103,17 @@ inline InputSums quantise_inputs(const DenseWeights& layer, const float* centre,
           root(sum_of(norm)), sum_of(code_dither), summed_steps};
 }
 
-inline Ints multiply_pairs(Bits a, Bits b) {
-  return Ints(EDGEBAYES_X86(madd_epi16)(NativeInts(a), NativeInts(b)));
+// Adds the products of 16-bit values, two to each lane.
+inline void add_products(Ints& sums, Bits a, Bits b) {
+#ifdef __AVX512VNNI__
+  sums = Ints(_mm512_dpwssd_epi32(NativeInts(sums), NativeInts(a), NativeInts(b)));
+#else
+  sums += Ints(_mm256_madd_epi16(NativeInts(a), NativeInts(b)));
+#endif
 }
 
 // Each block of weights meets all rows while it sits in L1.
-template <int kVectors, bool kWide>
+template <int kVectors, Format kFormat>
 [[gnu::flatten]] void multiply_packed_tile(const DenseWeights& layer, const Base& base, int start,
                                            const Scratch& scratch) {
   const PackedWeights packed = *layer.packed;
@@ -120,18 +126,22 @@ template <int kVectors, bool kWide>
       size_t at = size_t(start) * inputs + size_t(block) * kBlock * kVectors * kLanes;
       Ints means[kVectors] = {}, fractions[kVectors] = {}, variances[kVectors] = {};
       for (int input = block * kBlock; input < end; input += 2) {
-        const auto times = [&](Bits weights, const int16_t* operands) {
-          return multiply_pairs(weights, splat(load<uint32_t>(operands + input)));
+        const auto pair = [&](const int16_t* operands) {
+          return splat(load<uint32_t>(operands + input));
         };
         unrolled<kVectors>([&](int vector) {
           const Bits words = load<Bits>(packed.words + at);
           Bits lowest = words;
-          if constexpr (kWide) {
-            lowest = Bits(EDGEBAYES_X86(cvtepu8_epi16)(load<HalfInts>(packed.fractions + at)));
-            fractions[vector] += times(words, codes.remainder) + times(lowest, codes.centre);
+          if constexpr (kFormat != Format::kShared) {
+            lowest = Bits(EDGEBAYES_X86(cvtepu8_epi16)(load<HalfInts>(packed.bytes + at)));
           }
-          means[vector] += times(words, codes.centre);
-          variances[vector] += times(lowest & code_mask, codes.factor);
+          if constexpr (kFormat == Format::kFine) {
+            add_products(fractions[vector], words, pair(codes.remainder));
+            add_products(fractions[vector], lowest, pair(codes.centre));
+          }
+          if constexpr (kFormat != Format::kSplit) lowest &= code_mask;
+          add_products(means[vector], words, pair(codes.centre));
+          add_products(variances[vector], lowest, pair(codes.factor));
           at += 2 * kLanes;
         });
       }
@@ -144,7 +154,8 @@ template <int kVectors, bool kWide>
           store(out, sum * step + (block ? load(out) : Floats{}));
         };
         Floats mean = to_floats(means[vector]);
-        if constexpr (kWide) mean += to_floats(fractions[vector]) * (1 / kFractionScale);
+        if constexpr (kFormat == Format::kFine)
+          mean += to_floats(fractions[vector]) * (1 / kFractionScale);
         add(mean_out, mean, centre_step);
         add(variance_out, to_floats(variances[vector]), factor_step);
       });
@@ -152,15 +163,15 @@ template <int kVectors, bool kWide>
   }
 }
 
-template <bool kWide>
+template <Format kFormat>
 void multiply_packed_tiles(const DenseWeights& layer, const Base& base, const Context& context) {
-  constexpr int kVectors = packed_tile_vectors(kWide), kTile = kVectors * kLanes;
+  constexpr int kVectors = kPackedTileVectors, kTile = kVectors * kLanes;
   const int outputs = padded(layer.outputs), tiles = (outputs + kTile - 1) / kTile;
   const int threads = threads_for(2. * layer.inputs * outputs, context.threads);
   parallel_for(threads, threads, [&](int share, int) {
     for (int tile = tiles * share / threads; tile < tiles * (share + 1) / threads; ++tile) {
       with_constant<kVectors>((outputs - tile * kTile) / kLanes, [&](auto vectors) {
-        multiply_packed_tile<vectors.value, kWide>(layer, base, tile * kTile, context.scratch);
+        multiply_packed_tile<vectors.value, kFormat>(layer, base, tile * kTile, context.scratch);
       });
     }
   });
@@ -170,7 +181,8 @@ void multiply_packed_tiles(const DenseWeights& layer, const Base& base, const Co
 inline void decode_base(const DenseWeights& layer, const InputSums sums, const Base base) {
   const PackedWeights packed = *layer.packed;
   // A uniform rounding error has a variance of a twelfth of its step squared.
-  const float input_step = sums.largest_step / (packed.fractions ? kFractionScale : 1);
+  const float input_step =
+      sums.largest_step / (packed.format == Format::kFine ? kFractionScale : 1);
   const float word_error = root(
       (packed.word_step * packed.word_step * sums.energy + packed.gain * input_step * input_step) /
       12);
@@ -203,8 +215,10 @@ inline uint32_t multiply_packed(const DenseWeights& layer, const Base& base,
     if (in_safe_range(sums[row].total) && sums[row].energy < 1e12f) in_range |= 1u << row;
   }
   if (!in_range) return 0;
-  (layer.packed->fractions ? multiply_packed_tiles<true>
-                           : multiply_packed_tiles<false>)(layer, base, context);
+  const Format format = layer.packed->format;
+  (format == Format::kShared  ? multiply_packed_tiles<Format::kShared>
+   : format == Format::kSplit ? multiply_packed_tiles<Format::kSplit>
+                              : multiply_packed_tiles<Format::kFine>)(layer, base, context);
   for (int row = 0; row < base.centre.count; ++row)
     decode_base(layer, sums[row], base.part(row, 1));
   return in_range;

@@ -5,19 +5,13 @@
 
 namespace edgebayes::head::EDGEBAYES_LEVEL {
 
-// What the products of a layer's mean and variance share: the layout of operands and results,
-// and a mask of the nonzero operands for each block of each row.
-struct Layout {
-  Rows in, out;
-  const uint64_t* masks;
-};
-
 template <class Arithmetic>
 struct Product {
   Arithmetic arithmetic;
-  const float* operands;  // 32 bits each, in the arithmetic's encoding
+  Rows in;                // 32 bits each, in the arithmetic's encoding
+  const uint64_t* masks;  // of the operands that count, for each block of each row
   const typename Arithmetic::Weight* weights;
-  float* out;
+  Rows out;
 };
 
 // The arithmetic of a float32 product.
@@ -29,71 +23,46 @@ struct FloatArithmetic {
   static Sum product(const float* operand, const Weight* weights) {
     return *operand * load(weights);
   }
-  void finish(Sum sum, int block, float* out) const { store(out, block ? load(out) + sum : sum); }
+  template <int kVectors>
+  void finish(const Sum (&sums)[kVectors], int block, float* out) const {
+    unrolled<kVectors>([&](int vector) {
+      float* at = out + vector * kOutputs;
+      store(at, block ? load(at) + sums[vector] : sums[vector]);
+    });
+  }
 };
 
 // One block of inputs times one tile of outputs, for all rows, while those weights sit in L1.
-template <int kVectors, int kProducts, class Arithmetic>
-[[gnu::flatten]] void multiply_block(const Layout& layout, const Product<Arithmetic>* given,
-                                     int start, int block) {
+template <int kVectors, class Arithmetic>
+[[gnu::flatten]] void multiply_block(const Product<Arithmetic>& given, int start, int block) {
   constexpr int kWidth = kVectors * Arithmetic::kOutputs;
-  constexpr int kBytes = kBlock * kVectors * kVectorBytes;
-  const Rows in = layout.in;
-  const size_t out_stride = layout.out.stride, blocks = blocks_in(in.width);
-  const uint64_t* masks = layout.masks + block;
-  Product<Arithmetic> products[kProducts];
-  unrolled<kProducts>([&](int index) {
-    products[index] = given[index];
-    products[index].operands += block * kBlock;
-    products[index].weights += size_t(start) * padded(in.width) + size_t(block) * kBlock * kWidth;
-    products[index].out += start;
-  });
-
+  const auto [arithmetic, in, masks, all_weights, out] = given;
+  const auto* weights =
+      all_weights + size_t(start) * padded(in.width) + size_t(block) * kBlock * kWidth;
+  const size_t blocks = blocks_in(in.width);
   for (int row = 0; row < in.count; ++row) {
-    typename Arithmetic::Sum sums[kProducts][kVectors] = {};
-    for (uint64_t mask = masks[row * blocks]; mask; mask &= mask - 1) {
+    const float* operands = opaque(row_of(in, row) + block * kBlock);
+    typename Arithmetic::Sum sums[kVectors] = {};
+    for (uint64_t mask = masks[row * blocks + block]; mask; mask &= mask - 1) {
       const size_t input = __builtin_ctzll(mask);
-      unrolled<kProducts>([&](int index) {
-        const auto* weights = products[index].weights + input * kWidth;
-        unrolled<kVectors>([&](int vector) {
-          sums[index][vector] += Arithmetic::product(products[index].operands + input,
-                                                     weights + vector * Arithmetic::kOutputs);
-        });
+      const auto* line = opaque(weights + input * kWidth);
+      unrolled<kVectors>([&](int vector) {
+        sums[vector] += Arithmetic::product(operands + input, line + vector * Arithmetic::kOutputs);
       });
     }
-    unrolled<kProducts>([&](int index) {
-      Product<Arithmetic>& product = products[index];
-      // The first 32 rows fetch the next block between them.
-      const uintptr_t ahead = uintptr_t(product.weights) + kBytes + row * (kBytes / 32);
-      if (row < 32 && in.count > 1) {
-        unrolled<(kBytes / 32 + 63) / 64>(
-            [&](int line) { __builtin_prefetch(reinterpret_cast<void*>(ahead + 64 * line)); });
-      }
-      unrolled<kVectors>([&](int vector) {
-        product.arithmetic.finish(sums[index][vector], block,
-                                  product.out + vector * Arithmetic::kOutputs);
-      });
-      product.operands += in.stride;
-      product.out += out_stride;
-    });
+    arithmetic.finish(sums, block, row_of(out, row) + start);
   }
 }
 
-// Runs one or two products. Where the tile is narrow, two share one walk over the masks.
 template <class Arithmetic>
-void multiply(const Layout& layout, const Product<Arithmetic>* products, int count,
-              int threads = 1) {
+void multiply(const Product<Arithmetic>& product, int threads = 1) {
   constexpr int kTile = kTileVectors * Arithmetic::kOutputs;
-  const int outputs = padded(layout.out.width), blocks = blocks_in(layout.in.width);
+  const int outputs = padded(product.out.width), blocks = blocks_in(product.in.width);
   parallel_for((outputs + kTile - 1) / kTile, threads, [&](int tile, int) {
     const int start = tile * kTile;
     with_constant<kTileVectors>((outputs - start) / Arithmetic::kOutputs, [&](auto vectors) {
-      constexpr int kVectors = vectors.value, kTogether = 2 * kVectors <= kTileVectors ? 2 : 1;
-      const auto run = count == kTogether ? multiply_block<kVectors, kTogether, Arithmetic>
-                                          : multiply_block<kVectors, 1, Arithmetic>;
-      for (int index = 0; index < count; index += kTogether) {
-        for (int block = 0; block < blocks; ++block) run(layout, products + index, start, block);
-      }
+      for (int block = 0; block < blocks; ++block)
+        multiply_block<vectors.value>(product, start, block);
     });
   });
 }
@@ -119,46 +88,57 @@ inline void scan_row(const float* values, int width, uint64_t* masks, Visit visi
   }
 }
 
-// With few outputs, a skipped input saves less than finding it costs: take several rows at a time.
-template <int kRows>
-[[gnu::flatten]] void multiply_narrow(const Layout& layout, const Product<FloatArithmetic> product,
-                                      int first) {
-  constexpr int kVectors = kNarrow / kLanes;
-  const size_t in_stride = layout.in.stride, out_stride = layout.out.stride;
-  Floats sums[kRows][kVectors] = {};
-  for (int input = 0; input < layout.in.width; ++input) {
-    const float* operands = product.operands + first * in_stride + input;
+// With few outputs, a skipped input saves less than finding it costs, and a lane for each output
+// would leave many idle. So a vector takes four inputs for each of its outputs. This computes the
+// lanes of one vector of outputs, from `start` on.
+template <int kRows, int kVectors>
+inline void multiply_narrow_rows(const Rows in, const float* weights, const Rows out, int start) {
+  Floats sums[kRows][4] = {};
+  for (int input = 0; input < in.width; input += 4) {
     unrolled<kRows>([&](int row) {
+      const Floats operands = repeat_four(row_of(in, row) + input);
       unrolled<kVectors>([&](int vector) {
-        sums[row][vector] += FloatArithmetic::product(
-            operands + row * in_stride, product.weights + input * kNarrow + vector * kLanes);
+        sums[row][vector] +=
+            operands * load(weights + input * kNarrow + 4 * start + vector * kLanes);
       });
     });
   }
   unrolled<kRows>([&](int row) {
-    unrolled<kVectors>([&](int vector) {
-      store(product.out + (first + row) * out_stride + vector * kLanes, sums[row][vector]);
-    });
+    store(row_of(out, row) + start, add_neighbours(add_neighbours(sums[row][0], sums[row][1]),
+                                                   add_neighbours(sums[row][2], sums[row][3])));
   });
 }
 
-// Runs products in float32, skipping the operands where `in` is zero. `masks` is scratch.
-inline void multiply_floats(const Rows& in, const Rows& out, uint64_t* masks,
-                            const Product<FloatArithmetic>* products, int count, int threads) {
-  const Layout layout{in, out, masks};
+template <int kVectors>
+[[gnu::flatten]] void multiply_narrow(const Rows& all_in, const float* weights, const Rows& all_out,
+                                      int start) {
+  constexpr int kRows = kLanes == 16 ? 5 : kVectors == 1 ? 8 : 12 / kVectors;
+  const Rows in = all_in, out = all_out;
+  int row = 0;
+  for (; row + kRows <= in.count; row += kRows) {
+    multiply_narrow_rows<kRows, kVectors>(slice(in, row, kRows), weights, slice(out, row, kRows),
+                                          start);
+  }
+  for (; row < in.count; ++row) {
+    multiply_narrow_rows<1, kVectors>(slice(in, row, 1), weights, slice(out, row, 1), start);
+  }
+}
+
+// `in @ weights` in float32. `masks` is scratch.
+inline void multiply_floats(const Rows& in, const float* weights, const Rows& out, uint64_t* masks,
+                            int threads) {
   if (out.width > kNarrow) {
     for (int row = 0; row < in.count; ++row) {
       scan_row(row_of(in, row), in.width, masks + row * blocks_in(in.width), [](auto...) {});
     }
-    return multiply(layout, products, count, threads);
+    return multiply<FloatArithmetic>({{}, in, masks, weights, out}, threads);
   }
-  constexpr int kRows = 10 * kLanes / kNarrow;
-  for (int index = 0; index < count; ++index) {
-    for (int row = 0; row < in.count; row += kRows) {
-      with_constant<kRows>(in.count - row, [&](auto rows) {
-        multiply_narrow<rows.value>(layout, products[index], row);
-      });
-    }
+  for (int start = 0; start < kNarrow; start += kLanes) {
+    // The padding is written too.
+    const int lanes_used = out.width > start ? 4 * (out.width - start) : 1;
+    with_constant<4>((lanes_used + kLanes - 1) / kLanes, [&](auto vectors) {
+      multiply_narrow<vectors.value>(in, weights, out, start);
+    });
   }
 }
 

@@ -14,23 +14,27 @@ struct ShortArithmetic {
   using Weight = int16_t;
   using Sum = uint16_t __attribute__((vector_size(kVectorBytes)));
   static constexpr int kOutputs = 2 * kLanes;
-  const float* steps;  // per block
+  const float *low_steps, *high_steps;  // per block, for each half of a lane
 
   static Sum product(const float* operand, const Weight* weights) {
     const auto operands = NativeInts(splat(load<uint32_t>(operand)));
     return Sum(EDGEBAYES_X86(mulhrs_epi16)(operands, load<NativeInts>(weights)));
   }
-  void finish(Sum sum, int block, float* out) const {
-    const Floats low = to_floats(Ints(Bits(sum) << 16)), high = to_floats(Ints(sum) >> 16);
-    store(out, low * (steps[block] * 0x1p-16f) + (block ? load(out) : Floats{}));
-    store(out + kLanes, high * steps[block] + (block ? load(out + kLanes) : Floats{}));
+  template <int kVectors>
+  void finish(const Sum (&sums)[kVectors], int block, float* out) const {
+    const float low_step = low_steps[block] * 0x1p-16f, high_step = high_steps[block];
+    unrolled<kVectors>([&](int vector) {
+      float *low = out + vector * kOutputs, *high = low + kLanes;
+      store(low,
+            to_floats(Ints(Bits(sums[vector]) << 16)) * low_step + (block ? load(low) : Floats{}));
+      store(high,
+            to_floats(Ints(sums[vector]) >> 16) * high_step + (block ? load(high) : Floats{}));
+    });
   }
 
-  // The nearest integers, in both halves of each lane.
-  static Bits encode(Floats values) {
-    const Bits low_half_twice = (lane_indices() & 3) * 0x04040404u + 0x01000100u;
-    return Bits(EDGEBAYES_X86(shuffle_epi8)(NativeInts(values + kRoundingShift),
-                                            NativeInts(low_half_twice)));
+  // The nearest integers, in the two halves of each lane.
+  static Bits encode(Floats low, Floats high) {
+    return (Bits(low + kRoundingShift) & 0xffff) | Bits(high + kRoundingShift) << 16;
   }
 };
 
@@ -141,7 +145,7 @@ inline Plan choose_plan(const DenseWeights& layer, const Survey& survey, const C
     rescaling.add(spent_with(weights.independent_inputs
                                  ? max(rms * survey.wobble_norm, worst * survey.wobble_max)
                                  : worst * survey.wobble_sum));
-    multiplying.add(spent_with(load(weights.variance.scale + unit) * survey.square_error));
+    multiplying.add(spent_with(load(weights.both.scale + 2 * unit + kLanes) * survey.square_error));
   }
   if (rescaling.within(layer, 1)) return Plan::kRescale;
   return multiplying.within(layer, 1) ? Plan::kMultiply : Plan::kRefuse;
@@ -150,9 +154,9 @@ inline Plan choose_plan(const DenseWeights& layer, const Survey& survey, const C
 template <Plan kPlan>
 bool run_reduced_group(const DenseWeights& layer, const Rows& all_inputs, const Survey& survey,
                        const Group& group, const Scratch scratch) {
-  const Rows in = group.part_of(all_inputs), variance = group.variance;
+  const Rows in = group.part_of(all_inputs);
   const Rows codes = group.part_of(like(all_inputs, scratch.codes));
-  const Rows square_codes = group.part_of(like(all_inputs, scratch.square_codes));
+
   const int blocks = blocks_in(in.width);
   uint64_t* masks = scratch.masks + group.first * blocks;
   float* sample_scale = scratch.sample_scale + group.first;
@@ -162,35 +166,44 @@ bool run_reduced_group(const DenseWeights& layer, const Rows& all_inputs, const 
     Floats total{};
     scan_row(row_of(in, row), in.width, masks + row * blocks, [&](Floats x, int block, int at) {
       const Floats deviation = (x - load(scratch.centre + at)) * scratch.deviation_scale[block];
-      store(row_of(codes, row) + at, ShortArithmetic::encode(deviation));
       const Floats factored = x * x * load(input_factor + at);
-      if constexpr (kPlan == Plan::kRescale) {
-        total += factored;
-      } else {
-        store(row_of(square_codes, row) + at,
-              ShortArithmetic::encode(factored * scratch.square_scale[block]));
-      }
+      total += factored;
+      const Floats second =
+          kPlan == Plan::kRescale ? deviation : factored * scratch.square_scale[block];
+      store(row_of(codes, row) + at, ShortArithmetic::encode(deviation, second));
     });
     if constexpr (kPlan == Plan::kRescale)
       sample_scale[row] = sum_of(total) / survey.factored_total;
   }
 
   const SampledWeights weights = *layer.sampled;
-  const Product<ShortArithmetic> products[] = {
-      {{scratch.deviation_step}, codes.data, weights.mean.values, group.out.data},
-      {{scratch.square_step}, square_codes.data, weights.variance.values, variance.data}};
-  multiply({in, group.out, masks}, products, kPlan == Plan::kMultiply ? 2 : 1);
-  const auto mean = [=, bias = layer.bias_mean](Floats stored, int at) {
-    return stored * load(weights.mean.scale + at) + load(scratch.base_mean + at) + load(bias + at);
+  const auto mean = [base = scratch.base_mean, bias = layer.bias_mean](Floats deviation, int at) {
+    return deviation + load(base + at) + load(bias + at);
   };
   if constexpr (kPlan == Plan::kRescale) {
-    return write_draws(layer, group, mean, [=](int row, int at) {
-      return load(scratch.base_variance + at) * sample_scale[row];
-    });
+    multiply<ShortArithmetic>({{scratch.deviation_step, scratch.deviation_step},
+                               codes,
+                               masks,
+                               weights.mean.values,
+                               group.out});
+    return write_draws(
+        layer, group,
+        [=](Floats stored, int, int at) {
+          return mean(stored * load(weights.mean.scale + at), at);
+        },
+        [=](int row, int at) { return load(scratch.base_variance + at) * sample_scale[row]; });
   } else {
-    return write_draws(layer, group, mean, [=](int row, int at) {
-      return load(row_of(variance, row) + at) * load(weights.variance.scale + at);
-    });
+    const size_t stride = 2 * group.out.stride;
+    const Rows both{scratch.products + group.first * stride, stride, in.count,
+                    2 * padded(layer.outputs)};
+    multiply<ShortArithmetic>(
+        {{scratch.deviation_step, scratch.square_step}, codes, masks, weights.both.values, both});
+    const auto product = [=](int row, int at) {
+      return load(row_of(both, row) + at) * load(weights.both.scale + at);
+    };
+    return write_draws(
+        layer, group, [=](Floats, int row, int at) { return mean(product(row, 2 * at), at); },
+        [=](int row, int at) { return product(row, 2 * at + kLanes); });
   }
 }
 
