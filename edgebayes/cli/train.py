@@ -5,7 +5,7 @@ from click.core import ParameterSource
 
 from edgebayes.cli._options import output_option, quiet_option
 
-_FOR_MEDIA = ("method", "video_backbone", "audio_backbone")
+_FOR_MEDIA = ("method", "video_backbone", "audio_backbone", "fine_tune")
 _FOR_SEQUENCES = ("name", "skeleton", "rate", "lags", "states")
 
 
@@ -31,6 +31,12 @@ def _parse_rates(
 )
 @click.option("--video-backbone", help="A timm name, a model file, or 'none'.")
 @click.option("--audio-backbone", help="A Whisper name, a model file, or 'none'.")
+@click.option(
+    "--fine-tune",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Also train the last N blocks of each backbone, and keep them where that helps.",
+)
 @click.option("--name", help="The name of a sequence modality.  [default: sequence]")
 @click.option("--skeleton", help="The joints' layout: kinect20, coco17, mediapipe33 or penn13.")
 @click.option(

@@ -27,8 +27,12 @@ class FrameEmbedding(nn.Module):
             self.register_buffer(buffer, 255 * torch.tensor(config[buffer]).view(1, 3, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        scaled = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
-        maps = self.network.forward_features(scaled)
+        return self.pool(self.network.forward_features(self.scale(pixels)))
+
+    def scale(self, pixels: Tensor) -> Tensor:
+        return (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
+
+    def pool(self, maps: Tensor) -> Tensor:
         whole = self.network.forward_head(maps)
         if maps.dim() != 4 or maps.shape[1] != self.network.num_features:
             return whole

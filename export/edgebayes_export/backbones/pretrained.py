@@ -32,7 +32,7 @@ def video_backbone(name: str, seconds: float) -> tuple[VideoInput, Graph]:
             module = FrameEmbedding(name)
         shape = (1, module.height, module.width, 3)
         ramp = torch.linspace(0, 255, shape[2])[:, None].expand(shape)
-        return [_convert(name, module, ramp.to(torch.uint8).contiguous(), half_weights=True)]
+        return [convert(name, module, ramp.to(torch.uint8).contiguous(), half_weights=True)]
 
     (graph,) = _cached(f"video {name}", build)
     _, height, width, _ = read_graph(graph).input().shape
@@ -50,18 +50,15 @@ def audio_backbone(name: str, seconds: float) -> tuple[AudioInput, Graph]:
         raise InputError(f"{name} hears at most 30 s at once, and the window is {seconds:g} s.")
 
     def build() -> list[Graph]:
-        import transformers
-
         from edgebayes_export.backbones.whisper import WhisperEmbedding, WhisperLogMel
 
-        transformers.logging.set_verbosity_error()  # it warns about a decoder that is never used
         with fetching(name, "a Whisper model"):
             front_end, encoder = WhisperLogMel(name), WhisperEmbedding(name)
         generator = torch.Generator().manual_seed(0)
         sound = 0.1 * torch.randn(1, round(seconds * _WHISPER_RATE), generator=generator)
         return [
-            _convert(name, front_end, sound, half_weights=False),
-            _convert(name, encoder, front_end(sound), half_weights=True),
+            convert(name, front_end, sound, half_weights=False),
+            convert(name, encoder, front_end(sound), half_weights=True),
         ]
 
     front_end, graph = _cached(f"audio {name} {seconds}", build)
@@ -78,7 +75,8 @@ def fetching(name: str, expected: str) -> Iterator[None]:
         raise InputError(f"Cannot load the backbone {name} as {expected}: {cause}") from error
 
 
-def _convert(name: str, module: nn.Module, example: Tensor, *, half_weights: bool) -> Graph:
+def convert(name: str, module: nn.Module, example: Tensor, *, half_weights: bool) -> Graph:
+    """`module` as a graph for inputs like `example`, on which the two are checked to agree."""
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         expected = module.eval()(example)
         converted = ov.convert_model(module, example_input=example, input=[example.shape])

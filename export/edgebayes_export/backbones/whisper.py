@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from transformers import WhisperFeatureExtractor, WhisperModel
+from transformers import WhisperFeatureExtractor, WhisperModel, logging
 
 from edgebayes_export.backbones.spectrum import PowerSpectrum
 
@@ -34,16 +34,26 @@ class WhisperEmbedding(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
+        logging.set_verbosity_error()  # it warns about a decoder that is never used
+        logging.disable_progress_bar()
         self.encoder = WhisperModel.from_pretrained(name, dtype=torch.float32).encoder
 
     def forward(self, log_mel: Tensor) -> Tensor:
+        return self.pool(self.states(log_mel, len(self.encoder.layers))[1])
+
+    def states(self, log_mel: Tensor, layers: int) -> tuple[Tensor, list[Tensor]]:
+        """After so many `layers`: what the next one takes, and every state up to there."""
         encoder, gelu = self.encoder, nn.functional.gelu
         hidden = gelu(encoder.conv2(gelu(encoder.conv1(log_mel)))).transpose(1, 2)
         states = [hidden]
         hidden = hidden + encoder.embed_positions.weight[: hidden.shape[1]]
-        for layer in encoder.layers:
+        for layer in encoder.layers[:layers]:
             hidden = layer(hidden, None)
             states.append(hidden)
+        return hidden, states
+
+    def pool(self, states: list[Tensor]) -> Tensor:
+        """States (batch, time, width) to all their means, followed by all their deviations."""
         stacked = torch.cat(states, dim=2)
         mean = stacked.mean(dim=1, keepdim=True)
         deviation = ((stacked - mean).square().mean(dim=1) + 1e-8).sqrt()

@@ -1,4 +1,4 @@
-"""Trains heads on frozen, pretrained backbones."""
+"""Trains heads on pretrained backbones, which stay frozen or are tuned with them."""
 
 from edgebayes_export.training.pipeline import train
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from edgebayes.bundle import Dense, Floats, LayerHead
-from edgebayes.dataset.table import Indices
+from edgebayes.dataset.table import Indices, Table
 from edgebayes.fusion.evidence import Numbers
 from edgebayes_export.lowering import lower_head
 from edgebayes_export.nn import VariationalLinear, elbo, three_layer_head
@@ -29,6 +29,11 @@ class Rows:
     labels: Indices
     weights: Numbers
     classes: int
+
+    @classmethod
+    def of(cls, table: Table, name: str) -> "Rows":
+        rows, features = table.columns[name].rows, table.columns[name].features
+        return cls(features, table.labels[rows], table.weights[rows], table.classes)
 
     def __getitem__(self, chosen: Indices) -> "Rows":
         return Rows(self.features[chosen], self.labels[chosen], self.weights[chosen], self.classes)
@@ -75,7 +80,7 @@ def fit_head(rows: Rows, projection: Dense, method: Method, kl_weight: float) ->
     # The windows of one clip overlap, so the evidence amounts to its clips and no more.
     clips = max(1, round(rows.weights.sum()))
     steps = int(np.clip(_EPOCHS * len(labels) / _BATCH, *_STEPS))
-    optimiser = torch.optim.Adam(_parameter_groups(head), _LEARNING_RATE, fused=True)
+    optimiser = torch.optim.Adam(parameter_groups(head, _LEARNING_RATE), fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     batches = torch.multinomial(torch.from_numpy(rows.weights), steps * _BATCH, replacement=True)
     for batch in batches.view(steps, _BATCH):
@@ -103,10 +108,10 @@ def _scale_prior(layer: VariationalLinear) -> None:
             rho.fill_(math.log(math.expm1(0.3 * layer.prior_std)))
 
 
-def _parameter_groups(head: nn.Module) -> list[dict[str, object]]:
+def parameter_groups(head: nn.Module, rate: float) -> list[dict[str, object]]:
     """Deviations move on a logarithmic scale, so they need larger steps than the means."""
     named = list(head.named_parameters())
     return [
-        {"params": [value for name, value in named if not name.endswith("rho")]},
-        {"params": [value for name, value in named if name.endswith("rho")], "lr": 3e-2},
+        {"params": [value for name, value in named if not name.endswith("rho")], "lr": rate},
+        {"params": [value for name, value in named if name.endswith("rho")], "lr": 10 * rate},
     ]

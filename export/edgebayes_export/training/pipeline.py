@@ -1,5 +1,6 @@
 """From labelled clips to a calibrated bundle."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 import edgebayes
 from edgebayes.bundle import Bundle, Modality, Trust, write_bundle
 from edgebayes.bundle.inputs import MAX_WINDOW_SECONDS
-from edgebayes.calibration import fit_calibration
+from edgebayes.calibration import HeldOut, fit_calibration
 from edgebayes.dataset import Example, Table, list_clips, tabulate, with_evidence
 from edgebayes.errors import InputError
 from edgebayes.files import StrPath, check_writable
@@ -21,7 +22,8 @@ from edgebayes_export.backbones.settings import ModelChoice, Pretrained
 from edgebayes_export.nn.heads import Method
 from edgebayes_export.training.scaling import feature_scale
 from edgebayes_export.training.selection import select_head
-from edgebayes_export.training.sensors import Sensors, observe_with_backbones
+from edgebayes_export.training.sensors import Sensors, observe_with_backbones, survey_clips
+from edgebayes_export.training.tuning import split_backbones, try_tuning
 
 _FEWEST_CLIPS = 2
 
@@ -34,16 +36,19 @@ def train(
     video_backbone: ModelChoice | None = DEFAULT_VIDEO_BACKBONE,
     audio_backbone: ModelChoice | None = DEFAULT_AUDIO_BACKBONE,
     window: float | None = None,
+    fine_tune: int = 0,
     seed: int = 0,
     quiet: bool = False,
 ) -> Bundle:
     """Train on `clips`, a folder for each label or a CSV file, and write the bundle to `output`.
 
     The backbones, which may be anything that `Pretrained` names, stay frozen; None leaves that
-    sensor out. `window` is in seconds, by default about 3 or as much as most clips fill. The
-    bundle's `provenance` reports what was chosen and measured.
+    sensor out. `window` is in seconds, by default about 3 or as much as most clips fill.
+    `fine_tune` also trains so many last blocks of each timm or Whisper backbone, and keeps those
+    that then do better on held-out groups. The bundle's `provenance` reports what was chosen and
+    measured.
     """
-    _check_settings(method, window, seed)
+    _check_settings(method, window, fine_tune, seed)
     check_writable(output)
     reporter = Reporter(quiet)
     examples = list_clips(clips)
@@ -53,7 +58,9 @@ def train(
     video, audio = (
         None if it is None else Pretrained.of(it) for it in (video_backbone, audio_backbone)
     )
-    sensors = observe_with_backbones(examples, video, audio, window, reporter)
+    survey = survey_clips(examples, video, audio, reporter)
+    splits = split_backbones(survey.video, survey.audio, fine_tune) if fine_tune else {}
+    sensors = observe_with_backbones(survey, window, reporter)
     observed = with_evidence(sensors.observed, reporter)
     _check_labels(labels, [clip.example for clip in observed])
     table = tabulate(observed, labels, reporter, seed)
@@ -69,20 +76,24 @@ def train(
     }
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
-        bundle = _fit_bundle(labels, sensors, table, method, provenance, reporter)
+        bundle, held_out = _fit_heads(labels, sensors, table, method, provenance, reporter)
+        if splits:
+            usable = dataclasses.replace(sensors, observed=observed)
+            bundle, table, held_out = try_tuning(bundle, table, held_out, usable, splits, reporter)
+        bundle = fit_calibration(bundle, table, held_out, reporter)
     bundle = replace(bundle, trained_on=np.array([clip.digest for clip in observed], np.uint64))
     write_bundle(bundle, output)
     return bundle
 
 
-def _fit_bundle(
+def _fit_heads(
     labels: tuple[str, ...],
     sensors: Sensors,
     table: Table,
     method: Method,
     provenance: dict[str, Any],
     reporter: Reporter,
-) -> Bundle:
+) -> tuple[Bundle, dict[str, HeldOut]]:
     modalities, held_out, heads = {}, {}, {}
     for name, column in table.columns.items():
         seen = np.unique(table.labels[column.rows])
@@ -108,14 +119,16 @@ def _fit_bundle(
             raise InputError(f"No sensor has usable clips of both {label!r} and another label.")
 
     bundle = Bundle(labels, modalities, sensors.windowing, provenance=provenance | {"heads": heads})
-    return fit_calibration(bundle, table, held_out, reporter)
+    return bundle, held_out
 
 
-def _check_settings(method: str, window: float | None, seed: int) -> None:
+def _check_settings(method: str, window: float | None, fine_tune: int, seed: int) -> None:
     if method not in get_args(Method):
         raise InputError(f"method must be one of {get_args(Method)}, got {method!r}.")
     if window is not None and not 0.25 <= window <= MAX_WINDOW_SECONDS:
         raise InputError(f"window must be 0.25 to {MAX_WINDOW_SECONDS:g} seconds, got {window}.")
+    if type(fine_tune) is not int or fine_tune < 0:
+        raise InputError(f"fine_tune must be a number of blocks, 0 or more, got {fine_tune!r}.")
     if not 0 <= seed < 2**32:
         raise InputError(f"seed must be from 0 to {2**32 - 1}, got {seed}.")
 

@@ -32,10 +32,7 @@ def select_head(
     name: str, table: Table, scale: Floats, method: Method, reporter: Reporter
 ) -> Selected:
     """Cross-validate the head of modality `name`, whose features count by `scale` (F,)."""
-    column = table.columns[name]
-    rows = Rows(
-        column.features, table.labels[column.rows], table.weights[column.rows], table.classes
-    )
+    column, rows = table.columns[name], Rows.of(table, name)
     folds = table.folds[column.rows]
     scored = np.flatnonzero(np.isin(column.rows, rows_to_score(table, column)))
     kl_weights = _kl_weights(rows.weights.sum()) if method == "variational" else [0.0]
@@ -55,11 +52,17 @@ def select_head(
     return Selected(lower(projection, fit.module), fit, kl_weights[best], held_out)
 
 
+def calibrated(logits: Floats, rows: Rows) -> Floats:
+    """The probabilities (N, classes) of passes (N, samples, classes) at their best temperature."""
+    temperature = np.float32(fit_temperature(logits, rows.labels, rows.weights))
+    probabilities: Floats = softmax(logits / temperature).mean(axis=1)
+    return probabilities
+
+
 def _kl_weights(clips: float) -> list[float]:
     top = min(clips, 1 / _KL_WEIGHTS_A_CLIP[0])
     return [float(f"{top * share:.1g}") for share in _KL_WEIGHTS_A_CLIP]
 
 
 def _calibrated_loss(logits: Floats, rows: Rows) -> float:
-    temperature = np.float32(fit_temperature(logits, rows.labels, rows.weights))
-    return cautious_loss(softmax(logits / temperature).mean(axis=1), rows.labels, rows.weights)
+    return cautious_loss(calibrated(logits, rows), rows.labels, rows.weights)

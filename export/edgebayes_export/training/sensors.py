@@ -32,19 +32,33 @@ class Sensors:
     observed: list[Observed]
 
 
-def observe_with_backbones(
+@dataclass(frozen=True)
+class Survey:
+    """What each readable clip holds, and the chosen backbones that have a track to work on."""
+
+    contents: dict[Example, Contents]
+    video: Pretrained | None
+    audio: Pretrained | None
+
+
+def survey_clips(
     examples: Sequence[Example],
     video: Pretrained | None,
     audio: Pretrained | None,
-    window: float | None,
     reporter: Reporter,
-) -> Sensors:
-    """Fetch the named backbones for the tracks that the clips have, and compute their features."""
+) -> Survey:
+    """This decodes nothing, so it is quick."""
     contents = _probe_all(examples, reporter)
     video = video if any(it.has_video for it in contents.values()) else None
     audio = audio if any(it.has_sound for it in contents.values()) else None
     if not video and not audio:
         raise InputError("None of the clips has a track that the chosen backbones take.")
+    return Survey(contents, video, audio)
+
+
+def observe_with_backbones(survey: Survey, window: float | None, reporter: Reporter) -> Sensors:
+    """Fetch the backbones, and compute the features of the clips."""
+    contents, video, audio = survey.contents, survey.video, survey.audio
     backbones, windowing = _open(video, audio, window, list(contents.values()), reporter)
 
     observed = observe_clips(Extractor(backbones, windowing), list(contents), reporter)
