@@ -26,6 +26,14 @@ int chunk_for(int samples) {
   return 2 * ((samples + 2 * chunks - 1) / (2 * chunks));
 }
 
+// The size that gives each seat equally many bands, and as few as possible. Very wide rows go in
+// smaller bands, to save memory.
+size_t band_for(size_t rows, size_t seats, int widest) {
+  const size_t most = std::clamp((1 << 18) / widest, 1, kBand);
+  const size_t bands = seats * ((rows + seats * most - 1) / (seats * most));
+  return (rows + bands - 1) / bands;
+}
+
 }  // namespace
 
 Engine::Engine(int features, const std::vector<Layer>& layers, const Sampling& sampling)
@@ -87,58 +95,67 @@ class Engine::Run {
 
   const Workspace& workspace() const { return workspace_; }
 
-  // Calls `consume(row, logits, first sample)` for each chunk of each row; a head without noise
-  // gives a single sample. Returns one bit per row: whether it failed, because its values were not
-  // finite or reduced precision turned out to be unsafe.
+  // Calls `consume(row, logits, first sample)` for each chunk of each row. Returns one bit per row:
+  // whether it failed, because its values were not finite or reduced precision proved unsafe.
   template <class Consume>
   uint32_t operator()(const Consume& consume) {
-    const size_t first_noisy = engine_.first_noisy_, end = engine_.steps_.size();
-    Rows shared = rows_in(workspace_.shared[0], band_.rows, engine_.features_);
-    read_rows(band_.features, shared);
-    if (!kernels_.scale_and_check(1, shared) || !apply(0, first_noisy, workspace_.shared, shared))
-      return ~0u;
-
-    const auto* first =
-        first_noisy < end ? std::get_if<DenseWeights>(&engine_.steps_[first_noisy]) : nullptr;
-    const bool local = first && !first->drawn_std;
-    uint32_t reduced = 0, failed = 0;
-    if (local) {
-      const Rows mean = rows_in(other(workspace_.shared, shared), shared.count, first->outputs);
-      reduced = kernels_.moments(*first, shared, mean, workspace_.shared_std, context_);
-      shared = mean;
-    }
-    const Rows std = like(shared, workspace_.shared_std);
-
-    const int samples = first_noisy < end ? engine_.samples() : 1;
+    if (!run_shared()) return ~0u;
+    const int samples = engine_.passes();
+    uint32_t failed = 0;
     for (sample_ = 0; sample_ < samples; sample_ += engine_.chunk_) {
       drawn_ = 0;
-      for (int row = 0; row < shared.count; ++row) {
+      for (int row = 0; row < shared_.count; ++row) {
         if (failed >> row & 1) continue;
-        context_.used_reduced = reduced >> row & 1;
-        context_.overflowed = false;
-        Rows rows = rows_in(workspace_.activations[0], std::min(engine_.chunk_, samples - sample_),
-                            shared.width);
-        if (local) {
-          kernels_.expand(*first, row_of(shared, row), row_of(std, row), draws(first_noisy, rows),
-                          rows, context_);
-        } else {
-          for (int copy = 0; copy < rows.count; ++copy) {
-            std::copy_n(row_of(shared, row), padded(shared.width), row_of(rows, copy));
-          }
-        }
-        if (apply(first_noisy + local, end, workspace_.activations, rows) &&
-            kernels_.scale_and_check(1 / engine_.sampling_.temperature, rows)) {
-          consume(row, rows, sample_);
+        if (const auto logits = run_chunk(row, std::min(engine_.chunk_, samples - sample_))) {
+          consume(row, *logits, sample_);
         } else {
           failed |= 1u << row;
         }
-        reduced |= uint32_t{context_.used_reduced} << row;
       }
     }
     return failed;
   }
 
  private:
+  // Does all that comes before the first draw. Returns false if some value is not finite.
+  bool run_shared() {
+    const size_t first_noisy = engine_.first_noisy_;
+    shared_ = rows_in(workspace_.shared[0], band_.rows, engine_.features_);
+    read_rows(band_.features, shared_);
+    if (!kernels_.scale_and_check(1, shared_)) return false;
+    if (!apply(0, first_noisy, workspace_.shared, shared_)) return false;
+
+    if (first_noisy == engine_.steps_.size()) return true;
+    const auto* first = std::get_if<DenseWeights>(&engine_.steps_[first_noisy]);
+    if (first && !first->drawn_std) {
+      const Rows mean = rows_in(other(workspace_.shared, shared_), shared_.count, first->outputs);
+      reduced_ = kernels_.moments(*first, shared_, mean, workspace_.shared_std, context_);
+      shared_ = mean;
+      local_ = first;
+    }
+    return true;
+  }
+
+  // One row's logits for the current chunk, or none if it failed.
+  std::optional<Rows> run_chunk(int row, int samples) {
+    context_.used_reduced = reduced_ >> row & 1;
+    context_.overflowed = false;
+    size_t step = engine_.first_noisy_;
+    Rows rows = rows_in(workspace_.activations[0], samples, shared_.width);
+    if (local_) {
+      const float* std = row_of(like(shared_, workspace_.shared_std), row);
+      kernels_.expand(*local_, row_of(shared_, row), std, draws(step++, rows), rows, context_);
+    } else {
+      for (int sample = 0; sample < samples; ++sample) {
+        std::copy_n(row_of(shared_, row), padded(rows.width), row_of(rows, sample));
+      }
+    }
+    if (!apply(step, engine_.steps_.size(), workspace_.activations, rows)) return std::nullopt;
+    if (!kernels_.scale_and_check(1 / engine_.sampling_.temperature, rows)) return std::nullopt;
+    reduced_ |= uint32_t{context_.used_reduced} << row;
+    return rows;
+  }
+
   static float* other(float* const (&buffers)[2], const Rows& rows) {
     return buffers[rows.data == buffers[0]];
   }
@@ -193,8 +210,11 @@ class Engine::Run {
   const Workspace& workspace_;
   Batch band_;
   Context context_;
-  int sample_ = 0;    // the first of the current chunk
-  size_t drawn_ = 0;  // how much of the workspace's draws belongs to that chunk
+  Rows shared_{};  // what each row's samples start from: their mean, if `local_`
+  const DenseWeights* local_ = nullptr;  // the first noisy layer, if it is run by its moments
+  uint32_t reduced_ = 0;                 // one bit per row: whether it has used reduced precision
+  int sample_ = 0;                       // the first of the current chunk
+  size_t drawn_ = 0;                     // how much of the workspace's draws belongs to that chunk
 };
 
 // Calls `body(run, first row)`, which returns the run's failures, for each band, and again for
@@ -207,8 +227,7 @@ void Engine::for_each_band(const Batch& batch, const Body& body) const {
   const int threads = worth_asking(threads_for(bytes_per_row_ * batch.rows, sampling_.threads));
   const int seats = 2 * batch.rows > size_t(threads) ? std::min<size_t>(threads, batch.rows) : 1;
   const int layer_threads = seats == 1 ? threads : 1;
-  const size_t rounds = (batch.rows + seats * kBand - 1) / (seats * kBand);
-  const size_t size = (batch.rows + seats * rounds - 1) / (seats * rounds);
+  const size_t size = band_for(batch.rows, seats, widest_);
   const Workspace* workspaces = Workspace::borrow(
       seats, {room_for(chunk_, widest_sampled_), room_for(size, widest_), draws_at_.back()});
 
@@ -243,7 +262,7 @@ void Engine::refuse(const Batch& batch, size_t row) const {
 void Engine::logits(const Batch& batch, float* out) const {
   for_each_band(batch, [&](Run run, size_t first) {
     return run([&](int row, Rows logits, int sample) {
-      if (first_noisy_ == steps_.size()) logits = {logits.data, 0, samples(), classes_};
+      if (passes() == 1) logits = {logits.data, 0, samples(), classes_};
       write_rows(logits, out + ((first + row) * samples() + sample) * classes_);
     });
   });
@@ -257,8 +276,7 @@ void Engine::summarise(const Batch& batch, const Summaries& out) const {
       Tally& tally = sample ? *tallies[row] : tallies[row].emplace(kernels_, classes_, totals);
       kernels_.softmax(logits);
       tally.add(logits);
-      if (sample + chunk_ >= samples() || first_noisy_ == steps_.size())
-        tally.write(out, first + row, logits.data);
+      if (sample + logits.count == passes()) tally.write(out, first + row, logits.data);
     });
   });
 }

@@ -36,6 +36,9 @@ class Engine {
   using Step = std::variant<DenseWeights, Activation, Dropout, Affine>;
   class Run;
 
+  // A head without noise needs only one.
+  int passes() const { return first_noisy_ < steps_.size() ? samples() : 1; }
+
   template <class Body>
   void for_each_band(const Batch& batch, const Body& body) const;
   [[noreturn]] void refuse(const Batch& batch, size_t row) const;

@@ -57,21 +57,22 @@ struct Draws {
 
 // Matrices are stored tile after tile, and within a tile input after input. Narrow ones are stored
 // output after output for each four inputs.
-//
-// Packed weights give an input row's mean and variance from one word per weight.
-//   mean[j][i]     = word_scale[j] * (word - word_dither[i])
-//   variance[j][i] = input_factor[i] * (code_floor[j] + code_step[j] * (code - code_dither[i]))
-// The dither makes rounding errors uniform and independent whatever the weights are.
+
+// The bits of a packed weight.
 enum class Format {
   kShared,  // 16 bits, all of which are the mean, and the lowest of which also code the variance
   kSplit,   // 16 bits of mean, and a byte of code
   kFine,    // as kShared, with a byte more below the point
 };
 
+// Packed weights give an input row's mean and variance from one word per weight.
+//   mean[j][i]     = word_scale[j] * (word - word_dither[i])
+//   variance[j][i] = input_factor[i] * (code_floor[j] + code_step[j] * (code - code_dither[i]))
+// The dither makes rounding errors uniform and independent whatever the weights are.
 struct PackedWeights {
   Format format;
   const int16_t* words;  // the words of inputs 2p and 2p + 1 are neighbours
-  const uint8_t* bytes;  // in the same order
+  const uint8_t* bytes;  // in the same order; null for kShared
   int code_levels;
   float word_step;  // between words with the same code
   float gain;       // the squared spectral norm of the words

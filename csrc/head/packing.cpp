@@ -191,6 +191,7 @@ std::optional<Encoding> choose_encoding(const float* word_scale, float gain,
   const double input_error = gain * 1.5 * kBlock / squared(kPackedInputNorm) / variance.rest.inputs;
   for (const Format format : {Format::kShared, Format::kSplit, Format::kFine}) {
     std::optional<Encoding> best;
+    // Missing the budget means float32, so the cheaper formats must leave room for other inputs.
     double least = format == Format::kFine ? 2 : format == Format::kSplit ? 0.35 : 0.7;
     for (int levels = 2; levels <= (format == Format::kShared ? kMostLevels : 256); levels *= 2) {
       const Encoding encoding{format, levels};

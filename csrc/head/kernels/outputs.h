@@ -24,11 +24,8 @@ void for_each_group(const Rows& out, Draws draws, double bytes_per_row, Context&
   parallel_for((out.count + size - 1) / size, threads, [&](int index, int) {
     const int first = index * size, count = least(size, out.count - first);
     const auto part = [&](float* data) { return slice(like(out, data), first, count); };
-    const Group group{first,
-                      part(out.data),
-                      part(draws.values),
-
-                      {draws.source.key, draws.source.first_sample + first}};
+    const Noise source{draws.source.key, draws.source.first_sample + first};
+    const Group group{first, part(out.data), part(draws.values), source};
     if (!body(group)) __atomic_store_n(&context.overflowed, true, __ATOMIC_RELAXED);
   });
 }
