@@ -23,7 +23,7 @@ WEIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
 BIAS = np.ones(2, np.float32)
 
 
-def small(backbone=None, labels=("a", "б <b>")):
+def small(backbone=None, labels=("a", "猫 <b>")):
     head = LayerHead(3, (Activation("relu"), Dense(WEIGHT, BIAS, WEIGHT / 7)))
     modalities = {"input": Modality(ArrayInput((3,)), head, backbone)}
     return Bundle(labels, modalities, provenance={"score": np.float32(0.5), "tiny": 1e-300})
@@ -56,7 +56,7 @@ def edit_manifest(path, change):
 def test_a_bundle_comes_back_as_it_was_written(path):
     bundle = read_bundle(path)
     modality = bundle.modalities["input"]
-    assert bundle.labels == ("a", "б <b>")
+    assert bundle.labels == ("a", "猫 <b>")
     assert bundle.provenance == {"score": 0.5, "tiny": 1e-300}
     assert (modality.backbone.xml, modality.backbone.weights) == (b"<xml/>", b"weights")
     assert np.array_equal(modality.head.layers[1].weight_std, WEIGHT / 7)
