@@ -84,10 +84,10 @@ def _score(modality: Modality, name: str, table: Table) -> HeldOut:
     column = table.columns[name]
     scored = np.isin(column.rows, rows_to_score(table, column))
     logits = open_engine(modality.head, Sampling(SAMPLES)).logits(column.features[scored])
-    return HeldOut(column.rows[scored], logits, _familiarity_scale(modality))
+    return HeldOut(column.rows[scored], logits, familiarity_scale(modality))
 
 
-def _familiarity_scale(modality: Modality) -> Floats:
+def familiarity_scale(modality: Modality) -> Floats:
     """Features count alike, except that pooled video is judged by its appearance alone."""
     scale = np.ones(modality.head.features, np.float32)
     if isinstance(modality.input, VideoInput) and modality.input.per_frame:

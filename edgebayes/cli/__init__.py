@@ -9,7 +9,16 @@ import click
 from edgebayes import __version__
 from edgebayes.errors import EdgeBayesError
 
-_WORKSTATION_PACKAGES = {"jinja2", "matplotlib", "nncf", "onnx", "timm", "torch", "transformers"}
+_WORKSTATION_PACKAGES = {
+    "flatbuffers",
+    "jinja2",
+    "matplotlib",
+    "nncf",
+    "onnx",
+    "timm",
+    "torch",
+    "transformers",
+}
 
 
 class _Commands(click.Group):

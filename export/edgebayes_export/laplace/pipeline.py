@@ -18,7 +18,7 @@ from edgebayes.bundle import (
     write_bundle,
 )
 from edgebayes.calibration import SAMPLES, HeldOut, fit_calibration, rows_to_score
-from edgebayes.calibration.recalibration import _familiarity_scale
+from edgebayes.calibration.recalibration import familiarity_scale
 from edgebayes.calibration.scaling import cautious_loss, fit_temperature
 from edgebayes.dataset import (
     Table,
@@ -180,5 +180,5 @@ def _fit(
 
     layers = (*hidden, *Posterior.fit(last, features, weights).layers(chosen))
     logits = held_out_logits(chosen, scored)
-    held_out = HeldOut(column.rows[scored], logits, _familiarity_scale(modality))
+    held_out = HeldOut(column.rows[scored], logits, familiarity_scale(modality))
     return replace(modality, head=LayerHead(head.features, layers)), held_out, chosen
