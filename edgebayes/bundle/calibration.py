@@ -14,7 +14,8 @@ class Familiarity(Record, frozen=True):
     Features are multiplied by `scale` (F,) and embedded as points. Their distance is to the nearest
     of `centres` (K, F + 1): the Euclidean one, with the squared difference along each of
     `directions` (R, F + 1) added `gains` (R,) times. `typical` and `spread` are the median and
-    width of its logarithm on unseen clips of known activities.
+    width of its logarithm on unseen clips of known activities. `longest` is the greatest length
+    that scaled features were seen to have.
     """
 
     scale: Floats
@@ -23,6 +24,7 @@ class Familiarity(Record, frozen=True):
     gains: Floats
     typical: float
     spread: float
+    longest: float | None = None
 
     def __post_init__(self) -> None:
         require_floats("scale", self.scale, (None,))
@@ -30,6 +32,7 @@ class Familiarity(Record, frozen=True):
         require_floats("directions", self.directions, (None, len(self.scale) + 1))
         require_floats("gains", self.gains, (len(self.directions),))
         require(math.isfinite(self.typical) and 0 < self.spread < math.inf, "invalid familiarity")
+        require(self.longest is None or self.longest > 0, "invalid familiarity")
 
 
 class Trust(Record, frozen=True):

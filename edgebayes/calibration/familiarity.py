@@ -8,7 +8,7 @@ from edgebayes.bundle import Familiarity, Floats
 from edgebayes.dataset import Column, Table
 from edgebayes.dataset.table import Indices
 from edgebayes.fusion.evidence import Numbers
-from edgebayes.fusion.familiarity import NoveltyMeter, embed
+from edgebayes.fusion.familiarity import NoveltyMeter, embed, lengths
 
 _CLIPS_WORTH_THE_OLD_LEVEL = 10
 _MAX_DIRECTIONS = 64
@@ -48,7 +48,8 @@ def fit_familiarity(
     # Where labels lie far apart, there is room to accept the odd clips of each.
     gap = float(np.quantile(to_other_labels[fair], 0.1, method="lower")) - typical
     spread = max(spread, gap / _SPREADS_BETWEEN_LABELS if np.isfinite(gap) else 0)
-    known = Familiarity(scale, *_summarise(points, labels), typical, spread)
+    longest = float(lengths(column.features, scale).max())
+    known = Familiarity(scale, *_summarise(points, labels), typical, spread, longest)
     return known, (distances - typical) / spread
 
 
@@ -65,7 +66,11 @@ def adjust_familiarity(
     typical, spread = _centre_and_width(distances, weights)
     typical = share * typical + (1 - share) * known.typical
     spread = max(share * spread + (1 - share) * known.spread, known.spread)
-    return replace(known, typical=typical, spread=spread), (distances - typical) / spread
+    longest = known.longest and max(
+        known.longest, float(lengths(column.features, known.scale).max())
+    )
+    adjusted = replace(known, typical=typical, spread=spread, longest=longest)
+    return adjusted, (distances - typical) / spread
 
 
 def _centre_and_width(distances: Floats, weights: Numbers) -> tuple[float, float]:

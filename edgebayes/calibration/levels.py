@@ -10,6 +10,7 @@ from edgebayes.fusion.evidence import Flags, Numbers
 _UNCERTAINTIES = np.geomspace(1e-4, 0.5, 120)
 _COVERAGES = np.concatenate([np.arange(50, 100) / 100, [0.995, 0.999]])
 _PRIOR_CLIPS = 10
+_STANDARD_ERRORS = 1.65  # a one-sided 95% bound
 # An accurate model could keep its promised rate on average while calling plain guesses certain.
 _WORST_CASE_OVER_RATE = 4
 
@@ -42,14 +43,14 @@ def fit_levels(fused: Fused, labels: Indices, weights: Numbers) -> Levels:
 
 
 def _error_rates(uncertainty: Numbers, wrong: Flags, weights: Numbers) -> Numbers:
-    """The error among predictions under each level, plus one standard error.
+    """An upper bound on the error among the predictions under each level.
 
     Where clips are few, imagined ones that are as often wrong as they claim fill in for them.
     """
     under = uncertainty < _UNCERTAINTIES[:, None]
     clips, errors = under @ weights, under @ (weights * wrong)
     imagined_errors = _PRIOR_CLIPS * _UNCERTAINTIES / 2
-    rates = (errors + np.sqrt(errors) + imagined_errors) / (clips + _PRIOR_CLIPS)
+    rates = (errors + _STANDARD_ERRORS * np.sqrt(errors) + imagined_errors) / (clips + _PRIOR_CLIPS)
     return np.maximum(rates, _UNCERTAINTIES / _WORST_CASE_OVER_RATE)
 
 

@@ -6,8 +6,15 @@ A head's own uncertainty misses much: a muted microphone can look confident to i
 import numpy as np
 
 from edgebayes.bundle import Familiarity, Floats
+from edgebayes.fusion.evidence import Numbers
 
 _LENGTH_WEIGHT = 0.25
+_NOVELTY_A_DOUBLING = 2
+
+
+def lengths(features: Floats, scale: Floats) -> Numbers:
+    """The lengths (N,) of scaled features (N, F), never quite zero."""
+    return np.linalg.norm(features.astype(np.float64) * scale, axis=1) + 1e-12
 
 
 def embed(features: Floats, scale: Floats) -> Floats:
@@ -15,9 +22,8 @@ def embed(features: Floats, scale: Floats) -> Floats:
 
     Direction says more about content. Length is what sets apart an input that is merely huge.
     """
-    scaled = features.astype(np.float64) * scale
-    length = np.linalg.norm(scaled, axis=1, keepdims=True) + 1e-12
-    return np.hstack([scaled / length, _LENGTH_WEIGHT * np.log(length)], dtype=np.float32)
+    length = lengths(features, scale)[:, None]
+    return np.hstack([features / length * scale, _LENGTH_WEIGHT * np.log(length)], dtype=np.float32)
 
 
 class NoveltyMeter:
@@ -35,14 +41,20 @@ class NoveltyMeter:
     def log_distances(self, features: Floats) -> Floats:
         """The logarithms of the distances (N, K) from features (N, F) to each centre."""
         points = self._coordinates(embed(features, self._known.scale))
-        lengths = np.sum(points**2 * self._gains, axis=1, keepdims=True) + self._centre_lengths
+        squares = np.sum(points**2 * self._gains, axis=1, keepdims=True) + self._centre_lengths
         return 0.5 * np.log(
-            np.maximum(lengths - 2 * _products(points, self._weighted_centres), 1e-8)
+            np.maximum(squares - 2 * _products(points, self._weighted_centres), 1e-8)
         )
 
     def novelty(self, features: Floats) -> Floats:
         """The nearest of them, in spreads above the typical: near 0 for known activities."""
-        return (self.log_distances(features).min(axis=1) - self._known.typical) / self._known.spread
+        known = self._known
+        novelty = (self.log_distances(features).min(axis=1) - known.typical) / known.spread
+        if known.longest:
+            # A head grows more confident as its input grows, and a distance notices too slowly.
+            excess = np.maximum(lengths(features, known.scale) / known.longest, 1)
+            novelty += _NOVELTY_A_DOUBLING * np.log2(excess)
+        return novelty
 
     def _coordinates(self, points: Floats) -> Floats:
         moved = points - self._origin

@@ -74,7 +74,7 @@ def test_label_sets_cover_as_often_as_promised(fair, coverage):
 
 
 def test_an_input_far_from_the_data_is_not_certain_however_confident(fair):
-    prediction = eb.load(fair).predict(input=np.float32([900, 0, 0, 0]))
+    prediction = eb.load(fair).predict(input=np.float32([90, 0, 0, 0]))
     assert prediction.confidence > 0.99
     assert not prediction.certain and prediction.modalities["input"].familiarity < 0.1
 
@@ -86,8 +86,8 @@ def test_a_set_without_errors_earns_only_the_confidence_that_its_size_allows(tmp
     confidence = np.mean([it.confidence for it in predictions])
     assert confidence == pytest.approx(count / (count + 1), abs=1.5 / (count + 1))
     assert confidence < 1 - 0.3 / (count + 1)
-    if count >= 12:
-        assert np.mean([it.certain for it in predictions]) > 0.8
+    certain = np.mean([it.certain for it in predictions])
+    assert {1: certain == 0, 4: certain < 0.5, 12: certain > 0.5, 200: certain > 0.8}[count]
 
 
 def test_a_model_that_guesses_is_never_certain(tmp_path):

@@ -11,6 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import edgebayes
+import edgebayes_export
 
 # strace would show more, but every library here that could phone home does it from Python.
 WATCHED = """
@@ -39,6 +40,7 @@ def run(tmp_path_factory):
         for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
             if not (site / top).exists():
                 (site / top).symlink_to(distribution.locate_file(top))
+    (site / "edgebayes_export").symlink_to(Path(edgebayes_export.__file__).parent)
     source = Path(edgebayes.__file__).parent
     own = {file.relative_to(source): file for file in source.rglob("*.py")}
     for file in metadata.files("edgebayes"):

@@ -61,7 +61,8 @@ def test_a_prediction_follows_from_its_samples(model, clip):
 )
 def test_a_dead_sensor_is_left_out_and_the_other_answers(model, arrays, change, name, reason):
     prediction = model.predict(**arrays | change(arrays))
-    assert prediction.label == "spinning" and prediction.certain
+    other = model.predict(**arrays | {name: None})
+    assert (prediction.label, prediction.uncertainty) == ("spinning", other.uncertainty)
     belief = prediction.modalities[name]
     assert (belief.used, belief.reason, belief.label) == (False, reason, None)
 

@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, get_args
 
 import numpy as np
 import torch
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 import edgebayes
 from edgebayes.bundle import Bundle, Modality, Trust, write_bundle
@@ -26,6 +28,7 @@ from edgebayes_export.training.sensors import Sensors, observe_with_backbones, s
 from edgebayes_export.training.tuning import split_backbones, try_tuning
 
 _FEWEST_CLIPS = 2
+_MOST_LABELS_FOR_ONE_THREAD = 64
 
 
 def train(
@@ -76,7 +79,8 @@ def train(
     }
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
-        bundle, held_out = _fit_heads(labels, sensors, table, method, provenance, reporter)
+        with _threads_for(labels):
+            bundle, held_out = _fit_heads(labels, sensors, table, method, provenance, reporter)
         if splits:
             usable = dataclasses.replace(sensors, observed=observed)
             bundle, table, held_out = try_tuning(bundle, table, held_out, usable, splits, reporter)
@@ -84,6 +88,19 @@ def train(
     bundle = replace(bundle, trained_on=np.array([clip.digest for clip in observed], np.uint64))
     write_bundle(bundle, output)
     return bundle
+
+
+@contextmanager
+def _threads_for(labels: Sequence[str]) -> Iterator[None]:
+    """A small head gains nothing from threads, and on a busy machine they spin for minutes."""
+    before = torch.get_num_threads()
+    threads = 1 if len(labels) <= _MOST_LABELS_FOR_ONE_THREAD else before
+    torch.set_num_threads(threads)
+    try:
+        with threadpool_limits(threads, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _fit_heads(
