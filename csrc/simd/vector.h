@@ -89,7 +89,11 @@ inline Floats rough_sqrt(Floats values) {
 // One bit for each lane that is not zero.
 inline uint32_t nonzero_lanes(Floats values) {
 #if defined(__AVX512F__)
-  return _mm512_cmp_ps_mask(values, Floats{}, _CMP_NEQ_UQ);
+  // GCC 12 may spill such a mask as 16 bits and read it back as more, unless it has to pass
+  // through an ordinary register.
+  uint32_t lanes = _mm512_cmp_ps_mask(values, Floats{}, _CMP_NEQ_UQ);
+  asm("" : "+r"(lanes));
+  return lanes;
 #elif defined(__x86_64__)
   return EDGEBAYES_X86(movemask_ps)(Floats(values != 0));
 #else
