@@ -17,7 +17,7 @@ function(edgebayes_add_kernels target)
     add_library(${target}_${level} OBJECT ${ARGN})
     target_compile_definitions(${target}_${level} PRIVATE EDGEBAYES_LEVEL=${level})
     target_compile_options(${target}_${level} PRIVATE ${${level}_flags} -ffp-contract=fast
-                                                      -fno-math-errno)
+                                                      -fno-math-errno -falign-loops=32)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${level}>)
   endforeach()
   target_link_libraries(${target} PUBLIC edgebayes_simd)
