@@ -24,7 +24,7 @@ class VideoInput(Record, frozen=True, tag="video"):
     With `per_frame`, the backbone takes RGB uint8 (1, height, width, 3) for one frame in every
     `stride`, and the runtime pools its embeddings with the movement between all frames. Otherwise
     it takes the window's frames at once, as (1, frames, height, width, 3). With `expects_motion`,
-    a picture that does not change at all is a frozen camera rather than a still scene.
+    a picture in which nothing moves is a frozen camera rather than a still scene.
     """
 
     height: int

@@ -15,7 +15,7 @@ _MAX_DIRECTIONS = 64
 _MAX_ROWS = 4000  # for the covariance; the centres use every row
 _STRESSED_SHARE = 0.1  # what stressed directions add to a training clip's squared distance
 _MAX_STRESS = 20
-_NINETIETH_PERCENTILE = 1.28  # of a standard normal
+_NORMAL_QUARTILE, _NORMAL_DECILE = 0.674, 1.28
 # Takes of one recording differ very little, and the next day's would all look foreign.
 _LEAST_SPREAD = 0.08
 _SPREADS_BETWEEN_LABELS = 6
@@ -29,10 +29,12 @@ def fit_familiarity(
     Too few rows to hold any out give no summary.
     """
     labels, folds = table.labels[column.rows], table.folds[column.rows]
+    if len(np.unique(folds)) < 2:
+        return None, np.full(len(folds), -np.inf, np.float32)
     points = embed(column.features, scale)
     distances, to_other_labels = np.zeros((2, len(points)), np.float32)
     fair = np.zeros(len(points), bool)
-    for fold in np.unique(folds) if len(np.unique(folds)) > 1 else ():
+    for fold in np.unique(folds):
         held_out = folds == fold
         known = Familiarity(scale, *_summarise(points[~held_out], labels[~held_out]), 0.0, 1.0)
         to_centres = NoveltyMeter(known).log_distances(column.features[held_out])
@@ -41,8 +43,8 @@ def fit_familiarity(
         to_other_labels[held_out] = to_centres.min(axis=1, where=~own, initial=np.inf)
         fair[held_out] = own.any(axis=1)
     fair &= table.weights[column.rows] > 0  # rows that a backbone was tuned on have no weight
-    if not fair.any():
-        return None, np.full(len(points), -np.inf, np.float32)
+    if not fair.any():  # one clip a label: the distance to the others is all there is to go by
+        fair = table.weights[column.rows] > 0
 
     typical, spread = _centre_and_width(distances[fair], table.weights[column.rows][fair])
     # Where labels lie far apart, there is room to accept the odd clips of each.
@@ -75,8 +77,11 @@ def adjust_familiarity(
 
 def _centre_and_width(distances: Floats, weights: Numbers) -> tuple[float, float]:
     """From quantiles, which a few odd clips do not move."""
-    median, high = np.quantile(distances, [0.5, 0.9], weights=weights, method="inverted_cdf")
-    return float(median), max(float(high - median) / _NINETIETH_PERCENTILE, _LEAST_SPREAD)
+    quantiles = np.quantile(distances, [0.5, 0.75, 0.9], weights=weights, method="inverted_cdf")
+    median, quartile, decile = quantiles.tolist()
+    # The tail sets the width, unless it is so long that it can only be a share of faulty clips.
+    width = min((decile - median) / _NORMAL_DECILE, 2 * (quartile - median) / _NORMAL_QUARTILE)
+    return median, max(width, _LEAST_SPREAD)
 
 
 def _summarise(points: Floats, labels: Indices) -> tuple[Floats, Floats, Floats]:

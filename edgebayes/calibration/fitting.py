@@ -78,20 +78,25 @@ def fit_calibration(
             accuracy[name] = float(np.average(accurate, weights=weights[own]))
             bayesian = summary.mutual_information.max() > _NO_DISAGREEMENT
             measured = summary.mutual_information if bayesian else summary.entropy
-            trust = Trust(
-                temperature,
+            trust = replace(
+                trust,
+                temperature=temperature,
                 measure="mutual_information" if bayesian else "entropy",
                 threshold=best_avu_threshold(measured.astype(float), accurate, weights[own]),
                 familiarity=familiarity,
-                blind_to=trust.blind_to,
             )
         trusts.append(trust)
 
-    trusts = fit_pooling_weights(evidence, trusts, labels, weights)
-    trusts = _fit_caution(evidence, trusts, labels, weights, error_rate)
-    fused = {rule: fuse(evidence, trusts, rule) for rule in get_args(Rule)}
-    levels = {rule: fit_levels(fused[rule], labels, weights) for rule in fused}
-    accurate = fused["calibrated"].probabilities.argmax(axis=1) == labels
+    if bundle.calibration and len(trusts) > 1 and evidence.present.sum(axis=1).max() < 2:
+        reporter.warn("No clip has two working sensors, so their fusion keeps its calibration.")
+        levels = bundle.calibration.levels
+    else:
+        trusts = [replace(trust, caution=1.0) for trust in trusts]
+        trusts = fit_pooling_weights(evidence, trusts, labels, weights)
+        trusts = _fit_caution(evidence, trusts, labels, weights, error_rate)
+        rules: tuple[Rule, ...] = get_args(Rule)
+        levels = {it: fit_levels(fuse(evidence, trusts, it), labels, weights) for it in rules}
+    accurate = fuse(evidence, trusts).probabilities.argmax(axis=1) == labels
     accuracy["fused"] = float(np.average(accurate, weights=weights))
     modalities = {
         name: replace(modality, trust=trust)

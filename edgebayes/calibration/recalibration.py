@@ -67,8 +67,8 @@ def recalibrate(
         )
         promised = replace(bundle.calibration, error_rate=error_rate, coverage=coverage)
         return replace(bundle, calibration=promised)
-    if not fresh:
-        raise InputError(f"None of the clips in {clips} can be used for calibration.")
+    if len(fresh) < 2:
+        raise InputError(f"Calibration needs two usable clips, and {clips} has {len(fresh)}.")
     if len(fresh) < len(observed):
         reporter.warn(f"{len(observed) - len(fresh)} clips were used in training and do not count.")
 
@@ -76,8 +76,20 @@ def recalibrate(
     unseen = [label for index, label in enumerate(bundle.labels) if index not in table.labels]
     if unseen:
         reporter.warn(f"Calibration has no clips of these labels: {', '.join(unseen)}.")
+    elif bundle.trained_on is None:
+        bundle = _without_fitted_familiarity(bundle, table)
     held_out = {name: _score(bundle.modalities[name], name, table) for name in table.columns}
     return fit_calibration(bundle, table, held_out, reporter, error_rate, coverage)
+
+
+def _without_fitted_familiarity(bundle: Bundle, table: Table) -> Bundle:
+    """Forget what an earlier calibration took to be familiar, so that a poor one can be mended."""
+    modalities = dict(bundle.modalities)
+    for name in table.columns:
+        trust = modalities[name].trust
+        if trust.familiarity and trust.familiarity.longest:  # a sequence model brings its own
+            modalities[name] = replace(modalities[name], trust=replace(trust, familiarity=None))
+    return replace(bundle, modalities=modalities)
 
 
 def _score(modality: Modality, name: str, table: Table) -> HeldOut:

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import os
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -47,9 +48,9 @@ def list_clips(clips: StrPath) -> list[Example]:
     source = Path(clips)
     if not source.exists():
         raise InputError(f"Cannot list the clips in {source}: there is no such file or folder.")
-    by_path: dict[Path, Example] = {}
+    by_path: dict[str, Example] = {}
     for example in _from_folder(source) if source.is_dir() else _from_table(source):
-        first = by_path.setdefault(example.path, example)
+        first = by_path.setdefault(os.path.normpath(example.path.absolute()), example)
         if first.label != example.label:
             raise InputError(
                 f"{source} labels {example.path} both {first.label!r} and {example.label!r}."
@@ -65,11 +66,13 @@ def list_clips(clips: StrPath) -> list[Example]:
 
 def files_under(folder: Path) -> list[Path]:
     """The clips at any depth. Pictures count only where there is nothing else: they are covers."""
+    everything = (
+        Path(at, it) for at, _, names in os.walk(folder, followlinks=True) for it in names
+    )
     files = [
         path
-        for path in sorted(folder.rglob("*"))
-        if not path.is_dir()
-        and path.suffix.lower() not in _NOT_CLIPS
+        for path in sorted(everything)
+        if path.suffix.lower() not in _NOT_CLIPS
         and not any(map(_is_hidden, path.relative_to(folder).parts))
     ]
     return [path for path in files if path.suffix.lower() not in _PICTURES] or files

@@ -1,12 +1,13 @@
 """The windows of a labelled set as arrays, split into folds by group."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
 from sklearn.model_selection import StratifiedGroupKFold
 
 from edgebayes.bundle import Floats
@@ -98,11 +99,20 @@ def tabulate(
 
 
 def _groups(observed: Sequence[Observed], reporter: Reporter) -> list[str]:
+    """Each clip's group. Groups that hold copies of one file are one, or the copy would be tested
+    on what was learnt from the original."""
+    linked = DisjointSet(clip.example.group for clip in observed)
+    originals: dict[int, Example] = {}
     groups: dict[str, set[str]] = defaultdict(set)
-    clips: dict[str, int] = defaultdict(int)
     for clip in observed:
-        groups[clip.example.label].add(clip.example.group)
-        clips[clip.example.label] += 1
+        original = originals.setdefault(clip.digest, clip.example)
+        linked.merge(original.group, clip.example.group)
+        if original.label != clip.example.label:
+            reporter.warn(f"{clip.example.path} is a copy of {original.path} under another label.")
+    for clip in observed:
+        groups[clip.example.label].add(linked[clip.example.group])
+
+    clips = Counter(clip.example.label for clip in observed)
     lone = [label for label in groups if len(groups[label]) == 1 and clips[label] > 1]
     if lone:
         reporter.warn(
@@ -110,7 +120,7 @@ def _groups(observed: Sequence[Observed], reporter: Reporter) -> list[str]:
             f"is optimistic: {', '.join(lone)}. Record it again at another time or place."
         )
     examples = (clip.example for clip in observed)
-    return [str(it.path) if it.label in lone else it.group for it in examples]
+    return [str(it.path) if it.label in lone else linked[it.group] for it in examples]
 
 
 def _assign_folds(labels: Indices, groups: list[str], seed: int) -> Indices:

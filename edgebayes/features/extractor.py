@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from edgebayes.bundle import ArrayInput, AudioInput, Graph, Input, SequenceInput, Windowing
 from edgebayes.errors import InputError, MediaError
@@ -159,6 +160,10 @@ class Extractor:
                     inputs[name] = recording.arranged(spec.columns, spec.channels)
             else:
                 inputs = {name: recording.frames[()] for name, recording in recordings.items()}
-            yield from self.from_arrays(inputs, dense=dense)
+            for window in self.from_arrays(inputs, dense=dense):
+                features = (it.features for it in window.observations.values())
+                if not all(it is None or np.isfinite(it).all() for it in features):
+                    raise InputError("it holds NaN or infinity")
+                yield window
         except ValueError as error:
             raise MediaError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error

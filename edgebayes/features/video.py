@@ -16,8 +16,10 @@ from edgebayes.media import Frame, Pixels
 
 _TIMESTAMP_ROUNDING = 1e-3  # seconds; Matroska keeps whole milliseconds
 _BLANK_RANGE = 12  # of 255 levels, once the sensor's noise is averaged away
-_FROZEN_CHANGE = 0.05  # mean levels between frames; an encoder's refinements stay below it
-_FROZEN_SECONDS = 1.0
+# Movement changes this many pixels of a sketch by this many levels. An encoder's refinements and
+# the clock that a recorder stamps on a frozen picture change fewer.
+_MOVED_PIXELS, _MOVED_LEVELS = 10, 6
+_IDENTICAL_SECONDS, _STILL_SECONDS = 1.0, 2.5
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +30,7 @@ class _Picture:
     pixels: Pixels
     sketch: Pixels
     blank: bool
-    changed: bool
+    still_since: int  # the slot of the last movement
     embedding: Floats | None = None
     movement: Floats | None = None  # since the picture before it
 
@@ -61,7 +63,7 @@ class VideoEncoder:
         lit = [picture for picture in pictures if not picture.blank]
         if 2 * len(lit) <= len(pictures):
             return Observation(fault="blank")
-        if self.spec.expects_motion and self._is_frozen(pictures):
+        if self.spec.expects_motion and self._is_frozen(shown):
             return Observation(fault="frozen")
         if not self.spec.per_frame:
             clip = np.stack([picture.pixels for picture in pictures])
@@ -76,10 +78,16 @@ class VideoEncoder:
     def _clip_shape(self) -> tuple[int, ...]:
         return (1, self._frames, self.spec.height, self.spec.width, 3)
 
-    def _is_frozen(self, pictures: list[_Picture]) -> bool:
-        first, *rest = pictures
-        long_enough = len(rest) >= max(1, _FROZEN_SECONDS * self.spec.fps - 1)
-        return long_enough and not any(p.changed for p in rest if p is not first)
+    def _is_frozen(self, shown: dict[int, _Picture]) -> bool:
+        first, last = min(shown), max(shown)
+        since = shown[last].still_since
+        seconds = (last + 1 - since) / self.spec.fps
+        if since > first or last - since < 2 or seconds < _IDENTICAL_SECONDS:
+            return False
+        # A live scene can be nearly still for a moment, but not to the last level.
+        sketches = (picture.sketch for picture in shown.values())
+        identical = all(cv2.absdiff(it, shown[last].sketch).max() <= 1 for it in sketches)
+        return identical or seconds >= _STILL_SECONDS
 
     def _embed(self, picture: _Picture) -> Floats:
         if picture.embedding is None:
@@ -97,6 +105,7 @@ class VideoTrack:
         self._encoder = encoder
         self._pictures: deque[_Picture] = deque()
         self._unsampled: Frame | None = None
+        self._scenes: deque[Pixels] = deque(maxlen=2)  # a hung decoder may flip between two
         self.end = 0.0
 
     def push(self, item: Frame) -> None:
@@ -126,11 +135,18 @@ class VideoTrack:
 
     def _sample(self, frame: Frame, slot: int) -> None:
         pixels = self._encoder.resize(frame.pixels())
-        previous = self._pictures[-1] if self._pictures else None
-        change = cv2.norm(pixels, previous.pixels, cv2.NORM_L1) if previous else math.inf
+        sketch = motion.sketch(pixels)
         blank = np.ptp(cv2.resize(pixels, (32, 32), interpolation=cv2.INTER_AREA)) < _BLANK_RANGE
-        changed = change > _FROZEN_CHANGE * pixels.size
-        self._pictures.append(_Picture(slot, pixels, motion.sketch(pixels), bool(blank), changed))
+        still_since = self._pictures[-1].still_since if self._pictures else slot
+        if all(_differ(sketch, scene) for scene in self._scenes):
+            if len(self._scenes) == self._scenes.maxlen:
+                still_since = slot
+            self._scenes.append(sketch)
+        self._pictures.append(_Picture(slot, pixels, sketch, bool(blank), still_since))
+
+
+def _differ(sketch: Pixels, other: Pixels) -> bool:
+    return bool(np.count_nonzero(cv2.absdiff(sketch, other) > _MOVED_LEVELS) >= _MOVED_PIXELS)
 
 
 def _rescale(pixels: Pixels, width: int, height: int) -> Pixels:

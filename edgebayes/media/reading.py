@@ -1,5 +1,6 @@
 """Reads a media file by its timestamps, a little at a time."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -19,8 +20,10 @@ from edgebayes.files import StrPath
 from edgebayes.media.arrays import as_mono
 from edgebayes.media.timed import Clip, Frame, Pixels, Sound
 
+_LAST_FRAME_SECONDS = 0.25  # how far a track's stated end may lie beyond its last frame
 _KINDS = ("video", "audio")
 _CLOCK_RESET = 0.5  # seconds; a longer step back is the joint between two recordings
+_LONGEST_PAUSE = 3600.0  # seconds; a longer step forward is a clock being set
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would render these as video
 _TURNS = {
     90: cv2.ROTATE_90_COUNTERCLOCKWISE,
@@ -120,14 +123,26 @@ def _decode(stream: Any, origin: float) -> Iterator[tuple[float, float, Any]]:
                 if previous - time > _CLOCK_RESET:
                     origin -= end - time
                 time = end
+            elif end and time - end > _LONGEST_PAUSE:
+                origin, time = origin + time - end, end
             if is_sound:
                 end = time + frame.samples / frame.sample_rate
             else:
                 end = time + (frame.duration * tick or time - previous or 1 / 30)
             yield time, end, frame
-    # Half a file must not pass for all of it.
-    if "mp4" in stream.container.format.name and packets < len(stream.index_entries):
+    if _promises_more(stream, packets, origin + end):
         raise InputError("it is truncated")
+
+
+def _promises_more(stream: Any, packets: int, end: float) -> bool:
+    """Whether a track's header goes on past what was read, in the formats that state it exactly."""
+    if "mp4" in stream.container.format.name:
+        return packets < len(stream.index_entries)
+    stated = re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", ""))
+    if not stated or "matroska" not in stream.container.format.name:
+        return False
+    hours, minutes, seconds = map(float, stated.groups())
+    return end < 3600 * hours + 60 * minutes + seconds - _LAST_FRAME_SECONDS
 
 
 def _frames(path: StrPath, stream: Any, origin: float, threads: int | None) -> Iterator[Frame]:

@@ -12,6 +12,9 @@ from edgebayes.fusion import Evidence, NoveltyMeter
 from edgebayes.head import Sampling, Summary, softmax, summarise
 from edgebayes.head.engines import open_engine
 
+# A sensor that worked for less of a clip than this cannot speak for the whole of it.
+_LEAST_WORKING_SHARE = 0.3
+
 
 class Expert:
     """One modality's head, and the meter of how far its input is from the training data."""
@@ -76,8 +79,9 @@ class _RunningOpinion:
         self._count += 1
 
     def mean(self) -> Opinion:
-        if not self._count:
-            return Opinion(None, fault=self._faults.most_common(1)[0][0])
+        if self._count < _LEAST_WORKING_SHARE * (self._count + self._faults.total()):
+            ((fault, _),) = self._faults.most_common(1)
+            return Opinion(None, fault=f"mostly {fault}" if self._count else fault)
         passes = (self._passes / self._count).astype(np.float32)
         return Opinion(passes, self._novelty / self._count)
 

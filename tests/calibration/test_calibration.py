@@ -79,15 +79,16 @@ def test_an_input_far_from_the_data_is_not_certain_however_confident(fair):
     assert not prediction.certain and prediction.modalities["input"].familiarity < 0.1
 
 
-@pytest.mark.parametrize("count", [1, 4, 12, 200])
+@pytest.mark.parametrize("count", [2, 4, 12, 200])
 def test_a_set_without_errors_earns_only_the_confidence_that_its_size_allows(tmp_path, count):
     model = eb.load(calibrated(tmp_path, count, signal=8.0))
+    assert not model.predict(input=np.float32([9000, 0, 0, 0])).certain
     predictions = model.predict_batch(input=draw(200, 8.0)[1])
     confidence = np.mean([it.confidence for it in predictions])
     assert confidence == pytest.approx(count / (count + 1), abs=1.5 / (count + 1))
     assert confidence < 1 - 0.3 / (count + 1)
     certain = np.mean([it.certain for it in predictions])
-    assert {1: certain == 0, 4: certain < 0.5, 12: certain > 0.5, 200: certain > 0.8}[count]
+    assert {2: certain == 0, 4: certain < 0.5, 12: certain > 0.5, 200: certain > 0.8}[count]
 
 
 def test_a_model_that_guesses_is_never_certain(tmp_path):
@@ -128,6 +129,46 @@ def test_a_trained_bundle_is_recalibrated_on_new_clips(bundle, fresh_clips, clip
     assert again.modalities["video"].trust.temperature != before.temperature
     prediction = eb.load(tmp_path / "again.ebm").predict(clips / "spinning" / "00.mp4")
     assert (prediction.label, prediction.certain) == ("spinning", True)
+
+
+def test_a_second_calibration_mends_one_that_lacked_a_label(tmp_path):
+    bundle = write_model(tmp_path / "m.ebm", LABELS)
+    clips = write_examples(tmp_path / "clips", LABELS, 120, signal=6.0)
+    rows = clips.read_text().splitlines()
+    clips.with_name("some.csv").write_text("\n".join(it for it in rows if ",d," not in it))
+    truths, inputs = draw(200, 6.0)
+    shares = []
+    for listed in (clips.with_name("some.csv"), clips):
+        eb.calibrate(bundle, listed, bundle, quiet=True)
+        predictions = eb.load(bundle).predict_batch(input=inputs[truths == 3])
+        shares.append(np.mean([it.certain for it in predictions]))
+    assert shares[0] < 0.2 and shares[1] > 0.8
+
+
+def test_faulty_examples_neither_stop_calibration_nor_loosen_it(tmp_path, capsys):
+    clips = write_examples(tmp_path / "clips", LABELS, 90, signal=6.0)
+    for index in range(12):
+        np.save(clips.with_name(f"{index}.npy"), np.float32([1e-9 * index, 0, 0, 0]))
+    np.save(clips.with_name("50.npy"), np.float32([np.nan, 0, 0, 0]))
+    eb.calibrate(write_model(tmp_path / "m.ebm", LABELS), clips, tmp_path / "m.ebm")
+    assert "50.npy: it holds NaN" in capsys.readouterr().err
+    far = eb.load(tmp_path / "m.ebm").predict(input=np.float32([-20, -40, -40, -40]))
+    assert far.modalities["input"].familiarity < 0.5
+
+
+def test_clips_of_one_sensor_leave_the_fusion_as_it_was(tmp_path):
+    names = ("first", "second")
+    clips = write_examples(tmp_path / "clips", LABELS, 60, names, signal=2.0)
+    bundle = write_model(tmp_path / "m.ebm", LABELS, names)
+    before = eb.calibrate(bundle, clips, bundle, quiet=True)
+    for path in clips.parent.glob("*.npz"):
+        with np.load(path) as stored:
+            second = stored["second"]
+        np.savez(path, second=3 * second)
+    after = eb.calibrate(bundle, clips, bundle, quiet=True)
+    old, new = (it.modalities["second"].trust for it in (before, after))
+    assert (new.weight, new.caution) == (old.weight, old.caution)
+    assert new.temperature == pytest.approx(3 * old.temperature, rel=0.15)
 
 
 def test_a_strange_label_is_refused_and_nothing_is_written(tmp_path):

@@ -79,15 +79,19 @@ def test_a_folder_has_labels_then_groups_and_its_clutter_is_ignored(tmp_path):
         ("b/monday/1.wav", "b", "monday"),
         ("b/monday/2.wav", "b", "monday"),
     ]
+    (tmp_path / "a" / "linked").symlink_to(tmp_path / "b" / "monday")
+    assert ("a/linked/2.wav", "a", "linked") in listed(tmp_path, tmp_path)
     (tmp_path / "c").mkdir()
     with pytest.raises(eb.InputError, match="'c' has no clips"):
         list_clips(tmp_path)
 
 
-def folds_of(labels, groups):
+def folds_of(labels, groups, contents=None):
     window = Window(0, 1, {"audio": Observation(np.zeros(2, np.float32))})
     observed = [
-        Observed(Example(Path(str(index)), label, group), index, [window] * 3)
+        Observed(
+            Example(Path(str(index)), label, group), (contents or range(999))[index], [window] * 3
+        )
         for index, (label, group) in enumerate(zip(labels, groups, strict=True))
     ]
     found = tabulate(observed, sorted(set(labels)), Reporter())
@@ -100,6 +104,11 @@ def test_a_group_never_falls_on_both_sides(capsys):
     folds = folds_of(list("abc") * 30, groups)
     assert all(len(set(folds[groups == group])) == 1 for group in groups)
     assert len(set(folds)) == 5 and not capsys.readouterr().err
+
+
+def test_copies_of_a_clip_never_fall_on_both_sides():
+    folds = folds_of(list("ab") * 20, map(str, range(40)), [*range(20), *range(20)])
+    assert np.array_equal(folds[:20], folds[20:]) and len(set(folds)) == 5
 
 
 def test_a_label_with_one_recording_is_split_by_takes_and_the_user_is_told(capsys):

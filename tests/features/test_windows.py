@@ -89,9 +89,9 @@ def test_a_smooth_picture_stays_smooth_at_any_size(extractor, size):
 
 
 def test_a_frame_stays_on_show_until_the_next(extractor):
-    (window,) = extractor.from_clip(Clip(frames([0, 0.1, 2, 3], brightening)))
+    (window,) = extractor.from_clip(Clip(frames([0, 0.1, 1, 2, 3], brightening)))
     seen = window.observations["video"].features[0] - TEXTURE.mean()
-    assert seen == pytest.approx(np.mean([0, 1, 1, 1, 20, 20]), abs=0.01)
+    assert seen == pytest.approx(np.mean([0, 1, 10, 10, 20, 20]), abs=0.01)
 
 
 def test_each_frame_is_converted_and_embedded_at_most_once(extractor, graphs):
@@ -164,6 +164,35 @@ def test_a_still_picture_is_frozen_only_where_motion_is_expected(extractor, grap
     assert only(extractor, "video", video=still[:1], fps=4).fault is None
     patient = extractor_of(graphs, replace(VIDEO, expects_motion=False))
     assert only(patient, "video", video=still, fps=4).fault is None
+
+
+@pytest.mark.parametrize("disguise", ["noise", "clock", "two frames"])
+def test_a_frozen_picture_is_found_under_small_changes(extractor, disguise):
+    video = np.stack([picture(50)] * 12)
+    if disguise == "noise":
+        video += np.random.default_rng(0).integers(0, 4, video.shape, np.uint8)
+    elif disguise == "clock":
+        video[:, :3, :3] = 20 * np.arange(12).reshape(-1, 1, 1, 1)
+    else:
+        video[::2] = picture(50, shift=9)
+    assert only(extractor, "video", video=video, fps=4).fault == "frozen"
+
+
+def test_a_moment_of_small_changes_is_no_fault(extractor):
+    video = np.stack([picture(50 + index) for index in range(5)])
+    assert only(extractor, "video", video=video, fps=4).fault is None
+    assert only(extractor, "video", video=video[[0] * 5], fps=4).fault == "frozen"
+
+
+def test_a_camera_stays_frozen_to_its_last_frame(extractor):
+    inputs = {
+        "video": np.stack([picture(50)] * 13),
+        "fps": 4,
+        "audio": tone(7),
+        "sample_rate": RATE,
+    }
+    faults = [it.observations["video"].fault for it in extractor.from_arrays(inputs, dense=True)]
+    assert faults == ["frozen"] * 7 + ["missing"] * 2
 
 
 def test_time_reversal_negates_the_trend_and_turns_the_motion_round(extractor):

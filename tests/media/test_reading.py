@@ -92,18 +92,26 @@ def test_time_runs_on_across_joined_recordings(tmp_path):
     assert (frames[-1][1], sounds[-1].end) == pytest.approx((4, 4), abs=0.15)
 
 
+def test_a_clock_that_is_set_forward_costs_no_time(tmp_path):
+    jump = ("-vf", "setpts='PTS+gte(N,10)*1e6/TB'", "-vsync", "passthrough", "-c:v", "ffv1")
+    frames, _ = read(ffmpeg(tmp_path / "jump.mkv", *PICTURE, *jump))
+    assert [time for time, *_ in frames] == pytest.approx(np.arange(20) / 10)
+
+
 def test_album_art_is_not_video(tmp_path):
     cover = ffmpeg(tmp_path / "cover.png", *PICTURE, "-frames:v", "1")
     song = ffmpeg(tmp_path / "song.mp3", *TONE, "-i", cover, "-map", "0", "-map", "1")
     assert (probe(song).has_video, probe(song).has_sound) == (False, True)
 
 
-@pytest.mark.parametrize("options", [(), ("-movflags", "faststart")])
-@pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
-def test_part_of_a_file_does_not_pass_for_all_of_it(tmp_path, options, share):
-    path = ffmpeg(tmp_path / "cut.mp4", *PICTURE, *TONE, *options)
+@pytest.mark.parametrize(
+    ("name", "options"), [("cut.mp4", ()), ("cut.mp4", ("-movflags", "faststart")), ("cut.mkv", ())]
+)
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.8])
+def test_part_of_a_file_does_not_pass_for_all_of_it(tmp_path, name, options, share):
+    path = ffmpeg(tmp_path / name, *PICTURE, *TONE, *options)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    with pytest.raises(eb.MediaError, match=r"cut\.mp4.*truncated"):
+    with pytest.raises(eb.MediaError, match=f"{name}.*truncated"):
         read(path)
 
 

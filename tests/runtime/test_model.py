@@ -57,9 +57,12 @@ def test_a_prediction_follows_from_its_samples(model, clip):
         (lambda it: {"audio": 0 * it["audio"]}, "audio", "silent"),
         (lambda it: {"video": 0 * it["video"]}, "video", "blank"),
         (lambda it: {"video": it["video"][[0] * 48]}, "video", "frozen"),
+        (lambda it: {"video": it["video"][[0, 9, 20] + [30] * 60]}, "video", "mostly frozen"),
     ],
 )
 def test_a_dead_sensor_is_left_out_and_the_other_answers(model, arrays, change, name, reason):
+    if reason.startswith("mostly"):
+        arrays = arrays | {"fps": 4, "audio": np.tile(arrays["audio"], 4)}
     prediction = model.predict(**arrays | change(arrays))
     other = model.predict(**arrays | {name: None})
     assert (prediction.label, prediction.uncertainty) == ("spinning", other.uncertainty)

@@ -77,7 +77,11 @@ def test_a_mixed_set_in_which_one_label_has_no_sound(clips, fresh_clips, tmp_pat
         target = tmp_path / "clips" / example.label / example.path.name
         mute = example.label == "swinging"
         copy_tracks(example.path, target, video=mute or index % 5 > 0, audio=not mute)
+    with write_clip(target.with_name("hung.mp4"), size=(320, 240)) as writer:
+        for second in range(20):
+            writer.add_frame(second, room(Take.draw(np.random.default_rng(0))))
     trained = ebx.train(tmp_path / "clips", tmp_path / "m.ebm", quiet=True)
+    assert trained.modalities["video"].input.expects_motion
     assert trained.modalities["audio"].trust.blind_to == (2,)
     assert accuracy(eb.load(tmp_path / "m.ebm"), fresh_clips) == 1
 

@@ -20,7 +20,7 @@ from edgebayes_export.backbones.settings import Pretrained
 
 _LONGEST_WINDOW = 3
 _HOP = 0.5
-_STILL_SHARE = 0.2  # of a label's windows; more than that are still scenes, not a frozen camera
+_STILL_SHARE = 0.2  # of a label's clips; that many are still scenes, not a frozen camera
 
 
 @dataclass(frozen=True)
@@ -122,11 +122,10 @@ def _typical_window(contents: Sequence[Contents]) -> float:
 
 
 def _shows_still_scenes(observed: Sequence[Observed]) -> bool:
-    windows: Counter[str] = Counter()
-    frozen: Counter[str] = Counter()
-    for clip in observed:
-        for window in clip.windows:
-            windows[clip.example.label] += 1
-            faults = (observation.fault for observation in window.observations.values())
-            frozen[clip.example.label] += "frozen" in faults
-    return any(frozen[label] > _STILL_SHARE * count for label, count in windows.items())
+    def is_still(clip: Observed) -> bool:
+        faults = [[it.fault for it in window.observations.values()] for window in clip.windows]
+        return 2 * sum("frozen" in row for row in faults) >= len(faults)
+
+    clips = Counter(clip.example.label for clip in observed)
+    still = Counter(clip.example.label for clip in observed if is_still(clip))
+    return any(count >= max(2, _STILL_SHARE * clips[label]) for label, count in still.items())
