@@ -27,7 +27,7 @@ class WhisperLogMel(nn.Module):
 
 
 class WhisperEmbedding(nn.Module):
-    """Log-mel frames, up to 30 s of them, to the mean and deviation over time of every layer.
+    """Log-mel frames, up to 30 s of them, to the mean and log deviation over time of every layer.
 
     The last layers are tuned to speech; other sounds are told apart better by the early ones.
     """
@@ -57,4 +57,4 @@ class WhisperEmbedding(nn.Module):
         stacked = torch.cat(states, dim=2)
         mean = stacked.mean(dim=1, keepdim=True)
         deviation = ((stacked - mean).square().mean(dim=1) + 1e-8).sqrt()
-        return torch.cat([mean[:, 0], deviation], dim=1)
+        return torch.cat([mean[:, 0], (deviation + 1e-3).log()], dim=1)

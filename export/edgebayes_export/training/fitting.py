@@ -56,7 +56,7 @@ def principal_components(rows: Rows, scale: Floats) -> Dense:
     sample = rows.features[:: math.ceil(len(rows.features) / _MAX_ROWS_FOR_PROJECTION)]
     mean = rows.features.mean(axis=0)
     centred = torch.from_numpy((sample - mean) * scale)
-    rank = min(int(np.clip(2 * rows.classes, 128, 512)), *centred.shape)
+    rank = min(int(np.clip(2 * rows.classes, 256, 512)), *centred.shape)
     _, sizes, directions = torch.svd_lowrank(centred, rank, niter=2)
     spread = max(float(sizes.square().mean().sqrt()) / math.sqrt(len(sample)), 1e-6)
     weight = np.ascontiguousarray(directions.T.numpy() * scale / np.float32(spread))
