@@ -37,7 +37,7 @@ AVX2_ONLY = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 LARGE, MEDIUM, SMALL = (2048, 1024, 512, 54), (960, 256, 256, 10), (128, 128, 64, 10)
-TRAINED = (3840, 128, 128, 64, 7)
+TRAINED = (3840, 256, 128, 64, 7)
 
 
 @dataclass(frozen=True)
