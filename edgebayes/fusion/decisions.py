@@ -5,8 +5,9 @@ from numbers import Real
 
 import numpy as np
 
-from edgebayes.bundle import Calibration, Rule
+from edgebayes.bundle import Calibration, Floats, Rule
 from edgebayes.errors import InputError
+from edgebayes.fusion.evidence import Flags
 
 DEFAULT_ERROR_RATE = 0.05
 DEFAULT_COVERAGE = 0.9
@@ -15,10 +16,24 @@ DEFAULT_COVERAGE = 0.9
 @dataclass(frozen=True)
 class Decisions:
     """`certain` means an uncertainty under `certain_below`. A label set holds the best label and
-    every other whose probability reaches `label_floor`."""
+    every other whose probability reaches `label_floor`, and the truth at the rate `coverage`."""
 
     certain_below: float
     label_floor: float
+    coverage: float
+
+    def label_floors(self, probabilities: Floats, impaired: Flags) -> Floats:
+        """The floor (N,) for probabilities (N, C).
+
+        The fitted floor is for sensors in good order. Where they are `impaired` (N,), a set also
+        has to hold as much probability as it is to cover.
+        """
+        floors = np.full(len(probabilities), self.label_floor, np.float32)
+        if impaired.any():
+            ranked = -np.sort(-probabilities[impaired], axis=1)
+            needed = np.cumsum(ranked, axis=1) - ranked < self.coverage
+            floors[impaired] = ranked.min(axis=1, where=needed, initial=self.label_floor)
+        return floors
 
 
 def check_promises(error_rate: float | None, coverage: float | None) -> None:
@@ -35,13 +50,16 @@ def decide(
 ) -> Decisions:
     """Look up the levels that keep the promises. Between table entries, the stricter applies."""
     check_promises(error_rate, coverage)
-    levels = calibration and calibration.levels.get(rule)
-    if not calibration or not levels:
+    levels = calibration.levels.get(rule) if calibration else None
+    error_rate = error_rate or (calibration.error_rate if calibration else DEFAULT_ERROR_RATE)
+    coverage = coverage or (calibration.coverage if calibration else DEFAULT_COVERAGE)
+    if not levels:
         # With nothing measured, the probabilities are taken at their word.
-        return Decisions(error_rate or DEFAULT_ERROR_RATE, 1 - (coverage or DEFAULT_COVERAGE))
-    safe = levels.error_rates <= np.float32(error_rate or calibration.error_rate)
-    covering = levels.coverages >= np.float32(coverage or calibration.coverage)
+        return Decisions(error_rate, 1 - coverage, coverage)
+    safe = levels.error_rates <= np.float32(error_rate)
+    covering = levels.coverages >= np.float32(coverage)
     return Decisions(
         float(levels.uncertainties[safe].max(initial=0)),
         float(levels.floors[covering].max(initial=0)),
+        coverage,
     )

@@ -18,7 +18,6 @@ def describe(bundle: Bundle) -> dict[str, Any]:
         "calibration": bundle.calibration
         and {
             "error_rate": bundle.calibration.error_rate,
-            "coverage": bundle.calibration.coverage,
             **vars(decide(bundle.calibration, "calibrated")),
         },
         "provenance": bundle.provenance,

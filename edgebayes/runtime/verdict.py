@@ -41,6 +41,7 @@ class Judge:
             for index, fault in enumerate(faults)
         ]
         probabilities = fused.probabilities.astype(np.float32)
+        impaired = ~evidence.present | (familiarity(evidence.novelty) < 0.5)
         rows = zip(
             (fused.weights.sum(axis=1) > 0).tolist(),
             probabilities.argmax(axis=1).tolist(),
@@ -50,25 +51,26 @@ class Judge:
             fused.mutual_information.tolist(),
             probabilities,
             zip(*columns, strict=True),
+            self.decisions.label_floors(probabilities, np.any(impaired, axis=1)).tolist(),
             strict=True,
         )
         return [
             Prediction(
                 self._labels[best] if heard else None,
                 confidence,
-                heard and uncertainty < self.decisions.certain_below,
-                uncertainty,
+                heard and doubt < self.decisions.certain_below,
+                doubt,
                 entropy,
                 information,
                 row,
                 dict(zip(self._names, beliefs, strict=True)),
                 self._labels,
-                self.decisions.label_floor,
+                floor,
                 source,
                 start,
                 end,
             )
-            for heard, best, confidence, uncertainty, entropy, information, row, beliefs in rows
+            for heard, best, confidence, doubt, entropy, information, row, beliefs, floor in rows
         ]
 
     def plainly(

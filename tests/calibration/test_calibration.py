@@ -73,6 +73,17 @@ def test_label_sets_cover_as_often_as_promised(fair, coverage):
     assert np.mean(covered) == pytest.approx((coverage or 0.9) + 0.01, abs=0.025)
 
 
+def test_label_sets_still_cover_when_a_sensor_is_lost(tmp_path):
+    names = ("first", "second", "third")
+    clips = write_examples(tmp_path / "clips", LABELS, 300, names, signal=1.7)
+    eb.calibrate(write_model(tmp_path / "m.ebm", LABELS, names), clips, tmp_path / "m.ebm")
+    truths, inputs = draw(3000, 1.7)
+    predictions = eb.load(tmp_path / "m.ebm").predict_batch(second=inputs)
+    covered = [LABELS[t] in it.label_set for it, t in zip(predictions, truths, strict=True)]
+    assert np.mean(covered) >= 0.9
+    assert np.mean([len(it.label_set) for it in predictions]) < 2.5
+
+
 def test_an_input_far_from_the_data_is_not_certain_however_confident(fair):
     prediction = eb.load(fair).predict(input=np.float32([90, 0, 0, 0]))
     assert prediction.confidence > 0.99
