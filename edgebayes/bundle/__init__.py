@@ -4,7 +4,17 @@ from edgebayes.bundle.archive import FORMAT_VERSION, read_bundle, write_bundle
 from edgebayes.bundle.calibration import Calibration, Familiarity, Levels, Rule, Trust
 from edgebayes.bundle.heads import Head
 from edgebayes.bundle.inputs import ArrayInput, AudioInput, Input, VideoInput, Windowing
-from edgebayes.bundle.layers import Activation, Affine, Dense, Dropout, Layer, LayerHead
+from edgebayes.bundle.layers import (
+    Activation,
+    Affine,
+    Convolution,
+    Dense,
+    Dropout,
+    Layer,
+    LayerHead,
+    MaxPool,
+    Winners,
+)
 from edgebayes.bundle.manifest import Bundle, Modality
 from edgebayes.bundle.record import Floats, Graph
 from edgebayes.bundle.sequence import SequenceInput
@@ -17,6 +27,7 @@ __all__ = [
     "AudioInput",
     "Bundle",
     "Calibration",
+    "Convolution",
     "Dense",
     "Dropout",
     "Familiarity",
@@ -27,12 +38,14 @@ __all__ = [
     "Layer",
     "LayerHead",
     "Levels",
+    "MaxPool",
     "Modality",
     "Rule",
     "SequenceInput",
     "Trust",
     "VideoInput",
     "Windowing",
+    "Winners",
     "read_bundle",
     "write_bundle",
 ]

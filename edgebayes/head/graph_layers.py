@@ -1,14 +1,30 @@
 """A chain of layers as OpenVINO operations that stay right in float16."""
 
+import functools
+import itertools
+import math
+
 import numpy as np
 
-from edgebayes.bundle import Activation, Affine, Dense, Dropout, Floats, Head
+from edgebayes.bundle import (
+    Activation,
+    Affine,
+    Convolution,
+    Dense,
+    Dropout,
+    Floats,
+    Head,
+    LayerHead,
+    MaxPool,
+    Winners,
+)
 from edgebayes.bundle.graph_head import GraphHead, Noise
 from edgebayes.compute import ov, store_graph
 
 ops = ov.opset13
 
 MAX_PASSES = 256
+_PATCH_VALUES = 2**26
 
 # Squared inputs reach 16², and a unit's variances add up to 128: their product fits in float16.
 _INPUT_PEAK = 16.0
@@ -60,13 +76,30 @@ def as_graph_head(head: Head, method: str = "local") -> GraphHead:
             case Dense():
                 noise = Noise(name, index, "normal", len(layer.bias_mean))
                 x = sample_dense(x, layer, inputs.add(noise))
+            case Convolution(weight_std=None, bias_std=None):
+                x = _convolve(x, layer, None)
+            case Convolution():
+                noise = Noise(name, index, "normal", layer.weight_mean.size + len(layer.bias_mean))
+                x = _convolve(x, layer, inputs.add(noise))
+            case MaxPool():
+                x = _pool(x, layer)
+            case Winners():
+                noise = Noise(name, index, "uniform", x.shape[1] // layer.units)
+                x = _keep_winners(x, layer, inputs.add(noise))
             case Dropout():
                 x = ops.multiply(x, inputs.add(Noise(name, index, "mask", x.shape[1], layer.rate)))
             case Affine():
                 x = ops.add(ops.multiply(x, layer.scale[None]), layer.shift[None])
             case Activation():
                 x = _activate(x, layer)
-    return inputs.finish(features, x, MAX_PASSES)
+    return inputs.finish(features, x, _max_passes(head))
+
+
+def _max_passes(head: LayerHead) -> int:
+    """Patches repeat each input once per weight of a kernel, so large maps take fewer passes."""
+    convolutions = [layer for layer in head.layers if isinstance(layer, Convolution)]
+    patches = max((it.operations // len(it.bias_mean) for it in convolutions), default=1)
+    return min(max(_PATCH_VALUES // patches, 1), MAX_PASSES)
 
 
 def sample_dense(x: ov.Node, layer: Dense, noise: ov.Node) -> ov.Node:
@@ -92,6 +125,73 @@ def _sample_weights(x: ov.Node, layer: Dense, noise: ov.Node) -> ov.Node:
     if layer.bias_std is not None:
         deviation = ops.add(deviation, ops.multiply(biases, layer.bias_std[None]))
     return ops.add(_product(x, layer.weight_mean, layer.bias_mean), deviation)
+
+
+def _convolve(x: ov.Node, layer: Convolution, noise: ov.Node | None) -> ov.Node:
+    """`noise` is (passes, weights + biases). A convolution operation takes one kernel for its whole
+    batch, so drawn kernels multiply the image's patches instead.
+    """
+    outputs, down, across = layer.output_shape
+    maps = reshape(x, -1, layer.channels, layer.height, layer.width)
+    bias = layer.bias_mean[None, :, None]
+    if noise is not None:
+        lengths = np.array([layer.weight_mean.size, outputs])
+        weights, biases = ops.variadic_split(noise, np.int64(1), lengths).outputs()
+        if layer.bias_std is not None:
+            bias = ops.add(
+                ops.multiply(reshape(biases, -1, outputs, 1), layer.bias_std[:, None]), bias
+            )
+    if noise is None or layer.weight_std is None:
+        pads = layer.padding
+        y = ops.convolution(maps, layer.weight_mean, layer.stride, pads, pads, (1, 1))
+        y = reshape(y, -1, outputs, down * across)
+    else:
+        drawn = ops.multiply(weights, layer.weight_std.reshape(1, -1))
+        drawn = ops.add(drawn, layer.weight_mean.reshape(1, -1))
+        drawn = reshape(drawn, -1, outputs, layer.weight_mean[0].size)
+        y = ops.matmul(drawn, _patches(maps, layer), False, False)
+    return reshape(ops.add(y, bias), -1, outputs * down * across)
+
+
+def _patches(maps: ov.Node, layer: Convolution) -> ov.Node:
+    """What the kernel covers at each position: (passes, channels x kernel, positions)."""
+    if any(layer.padding):
+        pads = np.array([0, 0, *layer.padding])
+        maps = ops.pad(maps, pads, pads, "constant", np.float32(0))
+    (_, down, across), (rows, columns) = layer.output_shape, layer.size
+    # One axis at a time takes rows + columns slices, where both at once would take their product.
+    maps = ops.concat(_shifts(maps, 3, columns, across, layer.stride[1]), 2)
+    maps = reshape(maps, -1, columns, layer.height + 2 * layer.padding[0], across)
+    maps = ops.concat(_shifts(maps, 2, rows, down, layer.stride[0]), 1)
+    return reshape(maps, -1, layer.channels * rows * columns, down * across)
+
+
+def _shifts(x: ov.Node, axis: int, count: int, places: int, step: int) -> list[ov.Node]:
+    span = (places - 1) * step + 1
+    return [ops.slice(x, [first], [first + span], [step], [axis]) for first in range(count)]
+
+
+def _pool(x: ov.Node, layer: MaxPool) -> ov.Node:
+    maps = reshape(x, -1, layer.channels, layer.height, layer.width)
+    pads = layer.padding
+    pooled = ov.opset1.max_pool(maps, layer.stride, pads, pads, layer.size)
+    return reshape(pooled, -1, math.prod(layer.output_shape))
+
+
+def _keep_winners(x: ov.Node, layer: Winners, draws: ov.Node) -> ov.Node:
+    """The winner is the first unit whose running sum of the softmax exceeds the uniform draw."""
+    width, positions = x.shape[1], layer.positions
+    blocks = width // (layer.units * positions)
+    draws = reshape(draws, -1, blocks, 1, positions)
+    parts = ops.split(reshape(x, -1, blocks, layer.units, positions), np.int64(2), layer.units)
+    units = parts.outputs()
+    peak = functools.reduce(ops.maximum, units)
+    sums = list(itertools.accumulate((ops.exp(ops.subtract(it, peak)) for it in units), ops.add))
+    target = ops.multiply(draws, sums[-1])
+    # The last unit takes what is left, so a block has one winner even if a draw rounds to 1.
+    reached = [ops.convert(ops.less(target, it), ov.Type.f32) for it in sums[:-1]]
+    won = [reached[0], *map(ops.subtract, [*reached[1:], np.float32(1)], reached)]
+    return reshape(ops.concat(list(map(ops.multiply, units, won)), 2), -1, width)
 
 
 def _spread(x: ov.Node, weight_std: Floats, bias_std: Floats | None) -> ov.Node:

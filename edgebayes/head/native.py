@@ -2,7 +2,6 @@
 
 import os
 import secrets
-from typing import assert_never
 
 from edgebayes.bundle import Activation, Affine, Dense, Dropout, Floats, LayerHead
 from edgebayes.errors import InputError
@@ -49,8 +48,7 @@ class NativeEngine:
 
 
 def _check_size(head: LayerHead, samples: int) -> None:
-    widths = [len(layer.bias_mean) for layer in head.layers if isinstance(layer, Dense)]
-    widest = max([head.features, *widths])
+    widest = max(head.widths)
     if samples * widest > MAX_ACTIVATIONS:
         raise InputError(
             f"samples times the head's width may be at most {MAX_ACTIVATIONS:,}, "
@@ -73,7 +71,7 @@ def _native_layers(head: LayerHead) -> _kernels.Layers:
             case Affine():
                 layers.add_affine(layer.scale, layer.shift)
             case _:
-                assert_never(layer)
+                raise InputError(f"The native engine cannot run {type(layer).__name__} layers.")
     return layers
 
 

@@ -3,7 +3,18 @@
 import numpy as np
 from msgspec.structs import replace
 
-from edgebayes.bundle import Affine, ArrayInput, Bundle, Dense, Dropout, Layer, LayerHead, Modality
+from edgebayes.bundle import (
+    Affine,
+    ArrayInput,
+    Bundle,
+    Convolution,
+    Dense,
+    Dropout,
+    Layer,
+    LayerHead,
+    Modality,
+    Winners,
+)
 from edgebayes.compute import ov, read_graph
 from edgebayes.dataset.table import Indices
 from edgebayes.errors import ExportError
@@ -51,6 +62,6 @@ def _keep(name: str, modality: Modality, kept: Indices) -> Modality:
 
 
 def _draws_noise(layer: Layer) -> bool:
-    if isinstance(layer, Dense):
+    if isinstance(layer, Dense | Convolution):
         return layer.weight_std is not None or layer.bias_std is not None
-    return isinstance(layer, Dropout)
+    return isinstance(layer, Dropout | Winners)
