@@ -1,4 +1,4 @@
-"""The three-layer head of Subedar et al. (2019), and its two baselines."""
+"""The three-layer head of Subedar et al. (2019), its two baselines, and an SB-LWTA head."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from edgebayes.errors import InputError
 from edgebayes_export.nn.layers import VariationalLinear
+from edgebayes_export.nn.stick_breaking import StickBreakingLinear
 
 Method = Literal["variational", "dropout", "deterministic"]
 
@@ -46,3 +47,16 @@ def three_layer_head(
         if method != "variational":
             layers.append((MonteCarloDropout if method == "dropout" else TrainingDropout)(dropout))
     return nn.Sequential(*layers, dense(widths[-1], classes))
+
+
+def lwta_head(
+    features: int, classes: int, hidden: Sequence[int] = (256, 128), units: int = 2
+) -> nn.Sequential:
+    """SB-LWTA layers from (batch, features) to logits (batch, classes). `units=1` is SB-ReLU."""
+    widths = (features, *hidden)
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(widths):
+        layers.append(StickBreakingLinear(inputs, outputs, units))
+        if units == 1:
+            layers.append(nn.ReLU())
+    return nn.Sequential(*layers, StickBreakingLinear(widths[-1], classes, units=1))

@@ -47,9 +47,9 @@ class VariationalLayer(nn.Module):
 
     def kl_divergence(self) -> Tensor:
         """KL(posterior ‖ prior) in nats, summed over every weight and bias."""
-        total = _gaussian_kl(self.weight_mean, self.weight_std, self.prior_std)
+        total = gaussian_kl(self.weight_mean, self.weight_std, self.prior_std).sum()
         if self.bias_mean is not None and (bias_std := self.bias_std) is not None:
-            total = total + _gaussian_kl(self.bias_mean, bias_std, self.prior_std)
+            total = total + gaussian_kl(self.bias_mean, bias_std, self.prior_std).sum()
         return total
 
     def _apply_weight(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -122,22 +122,15 @@ class VariationalLinear(VariationalLayer):
     def forward(self, x: Tensor) -> Tensor:
         # Positions of one example must share their weights, which drawn pre-activations do not.
         if self.estimator == "local" and x.dim() <= 2:
-            return self._local(x)
+            return draw_preactivations(
+                x, self.weight_mean, self.weight_std, self.bias_mean, self.bias_std
+            )
         if self.estimator != "weights":
             return self._flipout(x, channel_axis=-1)
         weight = self.weight_mean + self.weight_std * torch.randn_like(self.weight_mean)
         deviation = self._draw_bias_deviation()
         output = functional.linear(x, weight, self.bias_mean)
         return output if deviation is None else output + deviation
-
-    def _local(self, x: Tensor) -> Tensor:
-        mean = functional.linear(x, self.weight_mean, self.bias_mean)
-        bias_std = self.bias_std
-        bias_variance = None if bias_std is None else bias_std.square()
-        variance = functional.linear(x.square(), self.weight_std.square(), bias_variance)
-        # The square root has no finite gradient at zero.
-        std = variance.clamp(min=torch.finfo(variance.dtype).tiny).sqrt()
-        return mean + std * torch.randn_like(mean)
 
     def _apply_weight(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return functional.linear(x, weight, bias)
@@ -192,16 +185,29 @@ class VariationalConv2d(VariationalLayer):
         return f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
 
 
+def draw_preactivations(
+    x: Tensor, mean: Tensor, std: Tensor, bias_mean: Tensor | None, bias_std: Tensor | None
+) -> Tensor:
+    """Local reparameterisation: a dense layer's outputs, drawn without drawing its weights."""
+    centre = functional.linear(x, mean, bias_mean)
+    bias_variance = None if bias_std is None else bias_std.square()
+    variance = functional.linear(x.square(), std.square(), bias_variance)
+    # The square root has no finite gradient at zero.
+    spread = variance.clamp(min=torch.finfo(variance.dtype).tiny).sqrt()
+    return centre + spread * torch.randn_like(centre)
+
+
+def gaussian_kl(mean: Tensor, std: Tensor, prior_std: float) -> Tensor:
+    """KL(N(mean, std²) ‖ N(0, prior_std²)), elementwise."""
+    ratio = std / prior_std
+    return 0.5 * (ratio.square() + (mean / prior_std).square() - 1) - ratio.log()
+
+
 def _random_signs(like: Tensor, channel_axis: int) -> Tensor:
     """±1 for each example and channel, the same at every position."""
     shape = [like.shape[0]] + [1] * (like.dim() - 1)
     shape[channel_axis] = like.shape[channel_axis]
     return like.new_empty(shape).bernoulli_(0.5) * 2 - 1
-
-
-def _gaussian_kl(mean: Tensor, std: Tensor, prior_std: float) -> Tensor:
-    ratio = std / prior_std
-    return (0.5 * (ratio.square() + (mean / prior_std).square() - 1) - ratio.log()).sum()
 
 
 def _inverse_softplus(std: Tensor) -> Tensor:

@@ -8,18 +8,21 @@ from torch.nn import functional
 
 from edgebayes.errors import InputError
 from edgebayes_export.nn.layers import VariationalLayer
+from edgebayes_export.nn.stick_breaking import stick_breaking_layers
 
 
 @dataclass(frozen=True)
 class Elbo:
-    """The negative ELBO per example: `loss = negative_log_likelihood + kl_weight * kl`.
+    """The negative ELBO and its terms, all scalars in nats per example.
 
-    All three are scalars in nats per example, so `kl` is the summed KL over the data set's size.
+    `kl` is the parameters' summed KL over the data set's size, and `winner_kl` is that of SB-LWTA's
+    winners, which each example has for itself.
     """
 
     loss: Tensor
     negative_log_likelihood: Tensor
     kl: Tensor
+    winner_kl: Tensor
 
 
 def kl_divergence(module: nn.Module) -> Tensor:
@@ -29,17 +32,28 @@ def kl_divergence(module: nn.Module) -> Tensor:
 
 
 def elbo(
-    logits: Tensor, targets: Tensor, module: nn.Module, dataset_size: int, kl_weight: float = 1.0
+    logits: Tensor,
+    targets: Tensor,
+    module: nn.Module,
+    dataset_size: int,
+    kl_weight: float = 1.0,
+    winner_weight: float | None = None,
 ) -> Elbo:
     """The loss of one batch: `logits` (batch, classes) from `module`, and class indices (batch,).
 
     `dataset_size` counts the whole training set. A `kl_weight` under 1 tempers the posterior.
+    A `winner_weight` of 1 completes the bound, but leaves the winners to chance. The default is
+    `kl_weight / dataset_size`, which scales their term as the parameters' is scaled.
     """
-    if dataset_size < 1 or not kl_weight >= 0:
+    if dataset_size < 1 or not kl_weight >= 0 or not (winner_weight or 0) >= 0:
         raise InputError(
-            f"The ELBO needs dataset_size >= 1 and kl_weight >= 0, "
-            f"got {dataset_size} and {kl_weight}."
+            f"The ELBO needs dataset_size >= 1, kl_weight >= 0 and winner_weight >= 0, "
+            f"got {dataset_size}, {kl_weight} and {winner_weight}."
         )
+    if winner_weight is None:
+        winner_weight = kl_weight / dataset_size
     negative_log_likelihood = functional.cross_entropy(logits, targets)
     kl = kl_divergence(module) / dataset_size
-    return Elbo(negative_log_likelihood + kl_weight * kl, negative_log_likelihood, kl)
+    winner_kl = sum((layer.winner_kl() for layer in stick_breaking_layers(module)), torch.zeros(()))
+    loss = negative_log_likelihood + kl_weight * kl + winner_weight * winner_kl
+    return Elbo(loss, negative_log_likelihood, kl, winner_kl)
