@@ -47,12 +47,9 @@ def limit_weights(module: nn.Module, weights: int) -> None:
         raise InputError("limit_weights needs stick-breaking layers, and a limit of at least 1.")
     logits = torch.cat([layer.gate_logit.flatten() for layer in layers])
     counts = [layer.gate_logit.numel() for layer in layers]
-    sizes = torch.tensor(
-        [layer.weight_mean.numel() // layer.gate_logit.numel() for layer in layers]
-    )
+    sizes = torch.cat([_weights_behind_each_gate(layer) for layer in layers])
     order = logits.argsort(descending=True, stable=True)
-    spent = sizes.repeat_interleave(torch.tensor(counts)).to(order.device)[order].cumsum(dim=0)
-    logits[order[spent > weights]] = _CLOSED_FOR_GOOD
+    logits[order[sizes[order].cumsum(dim=0) > weights]] = _CLOSED_FOR_GOOD
     for layer, limited in zip(layers, logits.split(counts), strict=True):
         layer.gate_logit.copy_(limited.view_as(layer.gate_logit))
 
@@ -61,6 +58,11 @@ def weights_in_use(module: nn.Module) -> list[int]:
     """For each stick-breaking layer, the weights that an export would compute with."""
     layers = stick_breaking_layers(prune(module))
     return [int(layer.posterior()[1].count_nonzero()) for layer in layers]
+
+
+def _weights_behind_each_gate(layer: StickBreakingLayer) -> Tensor:
+    gates = layer.gate_logit.flatten()
+    return torch.full_like(gates, layer.weight_mean.numel() // len(gates), dtype=torch.long)
 
 
 def _flatten(chain: nn.Module) -> Iterator[nn.Module]:

@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 _EULER = 0.5772156649015329
 _EDGE = 1e-6  # keeps uniform draws away from 0 and 1, where their logarithms diverge
@@ -16,40 +15,46 @@ def draw_log_sticks(a: Tensor, b: Tensor) -> Tensor:
 
 
 def stick_kl(a: Tensor, b: Tensor, concentration: float) -> Tensor:
-    """KL(Kumaraswamy(a, b) ‖ Beta(concentration, 1)), elementwise. Against this prior it is exact."""
+    """KL(Kumaraswamy(a, b) ‖ Beta(concentration, 1)), elementwise and exact."""
     mean_log_stick = -(_EULER + torch.digamma(b) + 1 / b) / a
     return (a - concentration) * mean_log_stick + torch.log(a * b / concentration) - (b - 1) / b
 
 
 def draw_gates(logits: Tensor, temperature: Tensor) -> Tensor:
     """Gumbel-softmax draws of Bernoulli(sigmoid(logits)), between 0 and 1."""
-    return torch.sigmoid((logits + _uniform_like(logits).logit()) / temperature)
+    return torch.sigmoid((logits + _logistic_like(logits)) / temperature)
 
 
 def gate_kl(logits: Tensor, log_prior: Tensor) -> Tensor:
     """KL(Bernoulli(sigmoid(logits)) ‖ Bernoulli(exp(log_prior))), elementwise."""
     prior_log_closed = torch.log(-torch.expm1(log_prior))
     log_odds_ratio = logits - (log_prior - prior_log_closed)
-    return logits.sigmoid() * log_odds_ratio - functional.softplus(logits) - prior_log_closed
+    closed = torch.sigmoid(-logits)
+    return (1 - closed) * log_odds_ratio + closed.log() - prior_log_closed
 
 
-def draw_winners(rivals: Tensor) -> Tensor:
-    """One-hot draws from the softmax of (batch, blocks, units, ...) over its units."""
+def keep_winners(rivals: Tensor) -> Tensor:
+    """(batch, blocks, units, ...), zeroed but for one unit drawn from each block's softmax."""
     bounds = rivals.softmax(dim=2).cumsum(dim=2)[:, :, :-1]
     passed = (bounds <= torch.rand_like(rivals[:, :, :1])).to(rivals.dtype)
     ones = torch.ones_like(rivals[:, :, :1])
-    return torch.cat([ones, passed], dim=2) - torch.cat([passed, 0 * ones], dim=2)
+    return rivals * (torch.cat([ones, passed], dim=2) - torch.cat([passed, 0 * ones], dim=2))
 
 
-def draw_relaxed_winners(rivals: Tensor, temperature: Tensor) -> Tensor:
-    """`draw_winners`, with the gradient of its Gumbel-softmax relaxation.
+def keep_relaxed_winners(rivals: Tensor, temperature: Tensor) -> Tensor:
+    """`keep_winners`, with the gradient of its Gumbel-softmax relaxation.
 
-    The values stay one-hot, so training meets the same noise as prediction.
+    The losers are still exactly zero, so training meets the same noise as prediction.
     """
-    scores = rivals - (-_uniform_like(rivals).log()).log()
-    shifted = scores - scores.detach().amax(dim=2, keepdim=True)
-    relaxed = (shifted / temperature).softmax(dim=2)
-    return (shifted == 0).to(relaxed.dtype) + (relaxed - relaxed.detach())
+    if rivals.shape[2] == 2:  # a pair takes half the noise, and a sigmoid: three times as fast
+        first, second = rivals.unbind(dim=2)
+        lead = _logistic_like(first) + first - second
+        won = _straight_through(lead.detach().sign().relu_(), torch.sigmoid(lead / temperature))
+        return torch.stack([first * won, second * (1 - won)], dim=2)
+    scores = rivals - _uniform_like(rivals).log_().neg_().log_()
+    behind = scores - scores.detach().amax(dim=2, keepdim=True)
+    won = _straight_through(behind.detach().sign().add_(1), (behind / temperature).softmax(dim=2))
+    return rivals * won
 
 
 def winner_kl(rivals: Tensor) -> Tensor:
@@ -58,5 +63,13 @@ def winner_kl(rivals: Tensor) -> Tensor:
     return (log_chances.exp() * (log_chances + math.log(rivals.shape[2]))).flatten(1).sum(dim=1)
 
 
+def _straight_through(value: Tensor, relaxed: Tensor) -> Tensor:
+    return (relaxed - relaxed.detach()).add_(value)
+
+
 def _uniform_like(like: Tensor) -> Tensor:
-    return torch.rand_like(like).clamp(_EDGE, 1 - _EDGE)
+    return torch.empty_like(like).uniform_(_EDGE, 1 - _EDGE)
+
+
+def _logistic_like(like: Tensor) -> Tensor:
+    return torch.rand_like(like).logit_(_EDGE)

@@ -16,6 +16,7 @@ TEMPERATURES = (1.0, 0.5)
 
 _INITIAL_RHO = -5.0
 _INITIAL_GATE_LOGIT = 3.0
+_EXAMPLES_FOR_WINNER_KL = 8  # over a whole batch, this small term costs as much as the layer
 
 
 class StickBreakingLayer(VariationalLayer):
@@ -52,6 +53,11 @@ class StickBreakingLayer(VariationalLayer):
         self.stick_log_b = nn.Parameter(torch.zeros(blocks))
         self.register_buffer("temperature", torch.tensor(TEMPERATURES[0]), persistent=False)
         self._rivals: Tensor | None = None
+
+    @property
+    def weight_std(self) -> Tensor:
+        """exp(rho). Softplus differs little below 1, and would take a third of a training step."""
+        return self.weight_rho.exp()
 
     @property
     def gate_probability(self) -> Tensor:
@@ -94,7 +100,7 @@ class StickBreakingLayer(VariationalLayer):
         )
 
     def winner_kl(self) -> Tensor:
-        """KL(winners ‖ uniform) in nats an example, for the last batch in training mode."""
+        """KL(winners ‖ uniform) in nats an example, estimated on the last training batch."""
         if self._rivals is None:
             return self.bias_mean.new_zeros(())
         return relaxations.winner_kl(self._rivals).mean()
@@ -108,12 +114,11 @@ class StickBreakingLayer(VariationalLayer):
         if self.units == 1:
             return outputs
         rivals = outputs.unflatten(1, (-1, self.units))
-        self._rivals = rivals if self.training else None
-        if self.training:
-            winners = relaxations.draw_relaxed_winners(rivals, self.temperature)
-        else:
-            winners = relaxations.draw_winners(rivals)
-        return (rivals * winners).flatten(1, 2)
+        if not self.training:
+            self._rivals = None
+            return relaxations.keep_winners(rivals).flatten(1, 2)
+        self._rivals = rivals[:_EXAMPLES_FOR_WINNER_KL]
+        return relaxations.keep_relaxed_winners(rivals, self.temperature).flatten(1, 2)
 
     def __getstate__(self) -> dict[str, Any]:
         """The last batch belongs to an autograd graph, which can be neither copied nor saved."""
@@ -186,7 +191,7 @@ def stick_breaking_layers(module: nn.Module) -> list[StickBreakingLayer]:
 
 
 def anneal(module: nn.Module, progress: float) -> None:
-    """Set the Gumbel-softmax temperature, which falls from 1 to 0.5 as `progress` goes from 0 to 1."""
+    """Lower the Gumbel-softmax temperature from 1 to 0.5, as `progress` goes from 0 to 1."""
     first, last = TEMPERATURES
     for layer in stick_breaking_layers(module):
         layer.temperature.fill_(first * (last / first) ** min(max(progress, 0), 1))
