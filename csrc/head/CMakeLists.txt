@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 add_library(edgebayes_head STATIC
-  budget.cpp draws.cpp engine.cpp packing.cpp parallel.cpp uncertainty.cpp)
+  budget.cpp draws.cpp engine.cpp packing.cpp parallel.cpp plan.cpp pruned.cpp uncertainty.cpp)
 target_link_libraries(edgebayes_head PUBLIC Threads::Threads)
 edgebayes_add_kernels(edgebayes_head kernels/table.cpp)
 

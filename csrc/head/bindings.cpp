@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <array>
 #include <map>
 #include <optional>
 
@@ -37,6 +38,19 @@ Array as_floats(py::handle object) {
   return Array(array);
 }
 
+constexpr int kMostMapValues = 1 << 22;
+
+using AxisFields = std::array<int, 4>;
+
+Axis axis_of(const AxisFields& fields) {
+  for (const int field : fields)
+    require(field >= 0 && field <= kMostMapValues, "maps are too large");
+  const Axis axis{fields[0], fields[1], fields[2], fields[3]};
+  require(axis.length > 0 && axis.stride > 0 && axis.size > 0 && axis.size <= padded_length(axis),
+          "a window does not fit its maps");
+  return axis;
+}
+
 // Collects a head's layers, and keeps their arrays alive.
 class Layers {
  public:
@@ -46,11 +60,32 @@ class Layers {
 
   void add_dense(const Array& weight_mean, const Array& bias_mean,
                  const std::optional<Array>& weight_std, const std::optional<Array>& bias_std) {
-    const py::ssize_t outputs = bias_mean.size(), weights = outputs * width_;
-    layers.emplace_back(Dense{width_, static_cast<int>(outputs), keep(weight_mean, weights),
-                              keep(bias_mean, outputs), keep(weight_std, weights),
-                              keep(bias_std, outputs)});
-    width_ = outputs;
+    const Dense layer = weights(width_, weight_mean, bias_mean, weight_std, bias_std);
+    layers.emplace_back(layer);
+    width_ = layer.outputs;
+  }
+
+  void add_convolution(const Array& weight_mean, const Array& bias_mean,
+                       const std::optional<Array>& weight_std, const std::optional<Array>& bias_std,
+                       int channels, const AxisFields& down, const AxisFields& across) {
+    const Window window = window_of(channels, down, across);
+    const Dense kernels = weights(taps_in(window), weight_mean, bias_mean, weight_std, bias_std);
+    require(int64_t{kernels.outputs} * positions(window) <= kMostMapValues, "maps are too large");
+    layers.emplace_back(Convolution{window, kernels});
+    width_ = kernels.outputs * positions(window);
+  }
+
+  void add_max_pool(int channels, const AxisFields& down, const AxisFields& across) {
+    const Window window = window_of(channels, down, across);
+    layers.emplace_back(MaxPool{window});
+    width_ = channels * positions(window);
+  }
+
+  void add_winners(int units, int places) {
+    require(units >= 2 && units <= kMostUnits && places > 0 && width_ <= kMostMapValues &&
+                width_ % (int64_t{units} * places) == 0,
+            "the blocks of winners do not fit the layer before them");
+    layers.emplace_back(Winners{units, places});
   }
 
   void add_activation(const std::string& function, float slope) {
@@ -73,6 +108,26 @@ class Layers {
   std::vector<Layer> layers;
 
  private:
+  Dense weights(int inputs, const Array& weight_mean, const Array& bias_mean,
+                const std::optional<Array>& weight_std, const std::optional<Array>& bias_std) {
+    const py::ssize_t outputs = bias_mean.size(), count = outputs * inputs;
+    return {inputs,
+            static_cast<int>(outputs),
+            keep(weight_mean, count),
+            keep(bias_mean, outputs),
+            keep(weight_std, count),
+            keep(bias_std, outputs)};
+  }
+
+  Window window_of(int channels, const AxisFields& down, const AxisFields& across) const {
+    const Window window{channels, axis_of(down), axis_of(across)};
+    const double padded_area = 1. * padded_length(window.down) * padded_length(window.across);
+    require(channels > 0 && channels * padded_area <= kMostMapValues, "maps are too large");
+    require(channels * window.down.length * window.across.length == width_,
+            "the maps do not fit the layer before them");
+    return window;
+  }
+
   const float* keep(const std::optional<Array>& array, py::ssize_t size) {
     if (!array) return nullptr;
     require(size > 0 && size <= 1 << 30 && array->size() == size, "a layer has the wrong size");
@@ -202,18 +257,21 @@ PYBIND11_MODULE(_kernels, module) {
   py::class_<Layers>(module, "Layers")
       .def(py::init<int>())
       .def("add_dense", &Layers::add_dense)
+      .def("add_convolution", &Layers::add_convolution)
+      .def("add_max_pool", &Layers::add_max_pool)
+      .def("add_winners", &Layers::add_winners)
       .def("add_activation", &Layers::add_activation)
       .def("add_dropout", &Layers::add_dropout)
       .def("add_affine", &Layers::add_affine);
 
   py::class_<Engine>(module, "Engine")
-      .def(py::init(
-          [](const Layers& head, int samples, bool draw_weights, float temperature, int threads) {
-            require(samples > 0 && threads > 0, "samples and threads must be positive");
-            const py::gil_scoped_release release;
-            return std::make_unique<Engine>(head.features, head.layers,
-                                            Sampling{samples, draw_weights, temperature, threads});
-          }))
+      .def(py::init([](const Layers& head, int samples, bool draw_weights, float temperature,
+                       int threads, std::optional<uint64_t> key) {
+        require(samples > 0 && threads > 0, "samples and threads must be positive");
+        const py::gil_scoped_release release;
+        return std::make_unique<Engine>(head.features, head.layers,
+                                        Sampling{samples, draw_weights, temperature, threads, key});
+      }))
       .def("logits", engine_logits)
       .def("summarise", engine_summarise)
       .def("summarise_one", engine_summarise_one);

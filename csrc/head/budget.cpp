@@ -75,6 +75,11 @@ std::vector<std::optional<Budget>> share_budgets(const std::vector<Layer>& layer
       if (!hidden) last = least_noisiness(*dense);
       if (bends > 0) quietest = std::min(quietest, own);
       hidden = true;
+    } else if (!std::holds_alternative<Affine>(layers[index]) &&
+               !std::holds_alternative<Dropout>(layers[index])) {
+      // However small an error, it may change a winner, and that changes a pass by as much as its
+      // noise. Nor is it known how the noise of a map's positions adds up.
+      break;
     }
   }
   return budgets;

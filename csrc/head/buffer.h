@@ -1,6 +1,7 @@
 // Memory for the kernels.
 #pragma once
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -21,6 +22,13 @@ class Arena {
     if (!memory) throw std::bad_alloc();
     std::memset(memory.get(), 0, bytes);
     return static_cast<Value*>(arrays_.emplace_back(std::move(memory)).get());
+  }
+
+  template <class Value>
+  const Value* copy(const std::vector<Value>& values) {
+    Value* array = allocate<Value>(values.size());
+    std::copy(values.begin(), values.end(), array);
+    return array;
   }
 
   // An array for one value per unit of a layer, padding included.
@@ -44,6 +52,10 @@ inline size_t stride_for(int width) { return padded(width) + (padded(width) % 12
 
 inline Rows rows_in(float* data, int count, int width) {
   return {data, stride_for(width), count, width};
+}
+
+inline Planes planes_in(float* data, int count, int width, int lanes) {
+  return {data, size_t(padded(width) + 1) * lanes, count, width};
 }
 
 // Copies in a contiguous (count, width) array, and zeroes the padding.

@@ -5,26 +5,17 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "head/budget.h"
 #include "head/mix.h"
-#include "head/packing.h"
 #include "head/parallel.h"
 
 namespace edgebayes::head {
 namespace {
 
-bool is_relu(const std::vector<Layer>& layers, size_t index) {
-  const auto* activation =
-      index < layers.size() ? std::get_if<Activation>(&layers[index]) : nullptr;
-  return activation && activation->function == Function::kRelu;
-}
-
-// The even size that splits the samples into the fewest chunks most equally.
-int chunk_for(int samples) {
-  const int chunks = (samples + kChunk - 1) / kChunk;
-  return 2 * ((samples + 2 * chunks - 1) / (2 * chunks));
-}
+// The most draws that an engine keeps: 64 MiB.
+constexpr size_t kMostKeptDraws = 1 << 24;
 
 // The size that gives each seat equally many bands, and as few as possible. Very wide rows go in
 // smaller bands, to save memory.
@@ -39,46 +30,41 @@ size_t band_for(size_t rows, size_t seats, int widest) {
 Engine::Engine(int features, const std::vector<Layer>& layers, const Sampling& sampling)
     : kernels_(EDGEBAYES_DISPATCH(kKernels)),
       sampling_(sampling),
-      first_noisy_(layers.size()),
       features_(features),
-      widest_(features),
-      chunk_(chunk_for(sampling.samples)) {
-  const auto budgets = share_budgets(layers, samples());
-  int width = features;
-  bool independent = true;  // no dense layer has mixed the units' noise yet
-  for (size_t index = 0; index < layers.size(); ++index) {
-    const bool shared = index <= first_noisy_;
-    bool noisy = false;
-    if (const auto* dense = std::get_if<Dense>(&layers[index])) {
-      Placement placement{sampling.draw_weights, shared, independent, std::nullopt};
-      if (kernels_.has_reduced_precision) placement.budget = budgets[index];
-      DenseWeights weights = pack(*dense, placement, kernels_.lanes, arena_);
-      weights.rectify = is_relu(layers, index + 1);
-      steps_.emplace_back(weights);
-      noisy = weights.noisy;
-      independent = shared;
-      if (weights.drawn_std) widest_sampled_ = std::max(widest_sampled_, width);
-      bytes_per_row_ += dense->outputs * (shared ? 2. : 0.25 * samples()) * width;
-      width = dense->outputs;
-    } else if (const auto* affine = std::get_if<Affine>(&layers[index])) {
-      steps_.emplace_back(
-          Affine{arena_.per_unit(width, affine->scale), arena_.per_unit(width, affine->shift)});
-    } else if (const auto* dropout = std::get_if<Dropout>(&layers[index])) {
-      steps_.emplace_back(*dropout);
-      noisy = dropout->rate > 0;
-    } else {
-      steps_.emplace_back(std::get<Activation>(layers[index]));
+      plan_(features, layers, sampling, kernels_) {
+  if (sampling.key && plan_.uses_planes) keep_draws(*sampling.key);
+}
+
+// Drawing would take a pruned head about as long as its products do.
+void Engine::keep_draws(uint64_t key) {
+  const size_t chunks = (samples() + plan_.chunk - 1) / plan_.chunk;
+  if (chunks * plan_.draws > kMostKeptDraws) return;
+  const simd::FlushSubnormals flush;
+  float* values = kept_draws_ = plan_.arena.allocate<float>(chunks * plan_.draws);
+  for (int sample = 0; sample < samples(); sample += plan_.chunk, values += plan_.draws) {
+    for (size_t index = 0; index < plan_.steps.size(); ++index) {
+      const Step& step = plan_.steps[index];
+      if (step.draws) draw(step, {mix(key, index), sample}, plan_.chunk, values + step.draws_at);
     }
-    if (noisy && shared) first_noisy_ = index;
-    if (index >= first_noisy_) {
-      widest_sampled_ = std::max(widest_sampled_, width);
-      bytes_per_row_ += 16. * samples() * width;
-    }
-    draws_at_.push_back(draws_at_.back() + (noisy ? room_for(chunk_, width) : 0));
-    widest_ = std::max(widest_, width);
   }
-  classes_ = width;
-  widest_sampled_ = std::max(widest_sampled_, classes_);
+}
+
+void Engine::draw(const Step& step, Noise source, int samples, float* values) const {
+  const Rows rows = rows_in(values, samples, step.draws);
+  const Planes planes = planes_in(values, samples, step.draws, kernels_.lanes);
+  if (const auto* winners = std::get_if<Winners>(&step.layer)) {
+    kernels_.draw_winners(*winners, source, planes);
+  } else if (const auto* convolution = std::get_if<ConvolutionWeights>(&step.layer)) {
+    kernels_.draw_kernels(*convolution, source, planes);
+  } else if (step.in_planes) {
+    kernels_.draw_normal_planes(source, planes);
+  } else if (const auto* dense = std::get_if<DenseWeights>(&step.layer)) {
+    // Drawn weights take the first units, and their biases those that follow.
+    const uint32_t first_unit = dense->drawn_std ? uint32_t(dense->outputs) * dense->inputs : 0;
+    kernels_.draw_normal(source, first_unit, rows);
+  } else {
+    kernels_.draw_uniform(source, 0, rows);
+  }
 }
 
 // A band of input rows on its way through the head. They share each pass over the weights until
@@ -88,6 +74,7 @@ class Engine::Run {
   Run(const Engine& engine, const Workspace& workspace, const Batch& band, int threads,
       bool reduced)
       : engine_(engine),
+        plan_(engine.plan_),
         kernels_(engine.kernels_),
         workspace_(workspace),
         band_(band),
@@ -102,11 +89,11 @@ class Engine::Run {
     if (!run_shared()) return ~0u;
     const int samples = engine_.passes();
     uint32_t failed = 0;
-    for (sample_ = 0; sample_ < samples; sample_ += engine_.chunk_) {
+    for (sample_ = 0; sample_ < samples; sample_ += plan_.chunk) {
       drawn_ = 0;
       for (int row = 0; row < shared_.count; ++row) {
         if (failed >> row & 1) continue;
-        if (const auto logits = run_chunk(row, std::min(engine_.chunk_, samples - sample_))) {
+        if (const auto logits = run_chunk(row, std::min(plan_.chunk, samples - sample_))) {
           consume(row, *logits, sample_);
         } else {
           failed |= 1u << row;
@@ -119,16 +106,15 @@ class Engine::Run {
  private:
   // Does all that comes before the first draw. Returns false if some value is not finite.
   bool run_shared() {
-    const size_t first_noisy = engine_.first_noisy_;
-    shared_ = rows_in(workspace_.shared[0], band_.rows, engine_.features_);
-    read_rows(band_.features, shared_);
-    if (!kernels_.scale_and_check(1, shared_)) return false;
-    if (!apply(0, first_noisy, workspace_.shared, shared_)) return false;
+    start(workspace_.shared, band_.rows, engine_.features_);
+    read_rows(band_.features, rows_);
+    if (!kernels_.scale_and_check(1, rows_) || !apply(0, plan_.first_noisy)) return false;
+    shared_ = rows();
 
-    if (first_noisy == engine_.steps_.size()) return true;
-    const auto* first = std::get_if<DenseWeights>(&engine_.steps_[first_noisy]);
+    if (plan_.first_noisy == plan_.steps.size()) return true;
+    const auto* first = std::get_if<DenseWeights>(&plan_.steps[plan_.first_noisy].layer);
     if (first && !first->drawn_std) {
-      const Rows mean = rows_in(other(workspace_.shared, shared_), shared_.count, first->outputs);
+      const Rows mean = next_rows(first->outputs);
       reduced_ = kernels_.moments(*first, shared_, mean, workspace_.shared_std, context_);
       shared_ = mean;
       local_ = first;
@@ -140,81 +126,160 @@ class Engine::Run {
   std::optional<Rows> run_chunk(int row, int samples) {
     context_.used_reduced = reduced_ >> row & 1;
     context_.overflowed = false;
-    size_t step = engine_.first_noisy_;
-    Rows rows = rows_in(workspace_.activations[0], samples, shared_.width);
+    size_t index = plan_.first_noisy;
+    const float* values = row_of(shared_, row);
+    start(workspace_.activations, samples, shared_.width);
+    in_planes_ = index < plan_.steps.size() && plan_.steps[index].in_planes;
     if (local_) {
       const float* std = row_of(like(shared_, workspace_.shared_std), row);
-      kernels_.expand(*local_, row_of(shared_, row), std, draws(step++, rows), rows, context_);
+      if (!in_planes_) {
+        kernels_.expand(*local_, values, std, draws(index++), rows_, context_);
+      } else if (!kernels_.expand_planes(values, std, local_->rectify, drawn(index++), planes_)) {
+        return std::nullopt;
+      }
+    } else if (in_planes_) {
+      kernels_.repeat(values, planes_);
     } else {
       for (int sample = 0; sample < samples; ++sample) {
-        std::copy_n(row_of(shared_, row), padded(rows.width), row_of(rows, sample));
+        std::copy_n(values, padded(rows_.width), row_of(rows_, sample));
       }
     }
-    if (!apply(step, engine_.steps_.size(), workspace_.activations, rows)) return std::nullopt;
-    if (!kernels_.scale_and_check(1 / engine_.sampling_.temperature, rows)) return std::nullopt;
+    if (!apply(index, plan_.steps.size())) return std::nullopt;
+    if (!kernels_.scale_and_check(1 / engine_.sampling_.temperature, rows())) return std::nullopt;
     reduced_ |= uint32_t{context_.used_reduced} << row;
-    return rows;
+    return rows_;
   }
 
-  static float* other(float* const (&buffers)[2], const Rows& rows) {
-    return buffers[rows.data == buffers[0]];
+  void start(float* const* buffers, int count, int width) {
+    buffers_ = buffers;
+    rows_ = rows_in(buffers[0], count, width);
+    planes_ = planes_in(workspace_.planes[0], count, width, kernels_.lanes);
+    in_planes_ = false;
   }
 
-  // A step's draws for the current chunk, made when the first row gets there.
-  Draws draws(size_t step, const Rows& out) {
-    const size_t start = engine_.draws_at_[step], end = engine_.draws_at_[step + 1];
-    const Draws result{workspace_.draws + start, {mix(band_.key, step), sample_}};
-    if (end <= std::max(start, drawn_)) return result;
-    drawn_ = end;
-    if (const auto* dense = std::get_if<DenseWeights>(&engine_.steps_[step])) {
-      // Drawn weights take the first units, and their biases those that follow.
-      const uint32_t first_unit = dense->drawn_std ? uint32_t(dense->outputs) * dense->inputs : 0;
-      kernels_.draw_normal(result.source, first_unit, like(out, result.values));
-    } else {
-      kernels_.draw_uniform(result.source, 0, like(out, result.values));
+  // The current values, in either layout.
+  const Rows& rows() {
+    if (std::exchange(in_planes_, false)) {
+      rows_ = rows_in(buffers_[0], rows_.count, planes_.width);
+      kernels_.to_rows(planes_, rows_);
     }
-    return result;
+    return rows_;
+  }
+
+  const Planes& planes() {
+    if (!std::exchange(in_planes_, true)) {
+      planes_ = planes_in(workspace_.planes[0], rows_.count, rows_.width, kernels_.lanes);
+      kernels_.to_planes(rows_, planes_);
+    }
+    return planes_;
+  }
+
+  // Moves on to the other buffer, for the output of a layer.
+  Rows next_rows(int width) {
+    return rows_ = rows_in(buffers_[rows_.data == buffers_[0]], rows_.count, width);
+  }
+
+  Planes next_planes(int width) {
+    float* other = workspace_.planes[planes_.data == workspace_.planes[0]];
+    return planes_ = planes_in(other, planes_.count, width, kernels_.lanes);
+  }
+
+  // A step's draws for the current chunk. Unless the engine keeps them, they are made when the
+  // first row gets there.
+  Draws draws(size_t index) {
+    const Step& step = plan_.steps[index];
+    const Noise source{mix(band_.key, index), sample_};
+    if (engine_.kept_draws_ && band_.key == engine_.sampling_.key) {
+      return {engine_.kept_draws_ + sample_ / plan_.chunk * plan_.draws + step.draws_at, source};
+    }
+    float* values = workspace_.draws + step.draws_at;
+    if (step.draws && index >= drawn_) {
+      engine_.draw(step, source, rows_.count, values);
+      drawn_ = index + 1;
+    }
+    return {values, source};
+  }
+
+  Planes drawn(size_t index) {
+    return planes_in(draws(index).values, rows_.count, plan_.steps[index].draws, kernels_.lanes);
   }
 
   // Returns false if the values overflowed, or reduced precision turns out to have been unsafe.
-  bool apply(size_t start, size_t end, float* const (&buffers)[2], Rows& rows) {
-    for (size_t index = start; index < end; ++index) {
-      const Step& step = engine_.steps_[index];
-      if (const auto* dense = std::get_if<DenseWeights>(&step)) {
-        const Rows out = rows_in(other(buffers, rows), rows.count, dense->outputs);
-        kernels_.dense(*dense, rows, draws(index, out), out, context_);
-        rows = out;
-      } else if (const auto* affine = std::get_if<Affine>(&step)) {
-        kernels_.affine(affine->scale, affine->shift, rows);
-      } else if (const auto* dropout = std::get_if<Dropout>(&step)) {
-        if (dropout->rate == 0) continue;
-        kernels_.dropout(dropout->rate, 1 / (1 - dropout->rate), draws(index, rows), rows);
-      } else {
-        const auto& activation = std::get<Activation>(step);
-        const auto* before =
-            index ? std::get_if<DenseWeights>(&engine_.steps_[index - 1]) : nullptr;
-        if (!(before && before->rectify)) {
-          kernels_.activate(activation.function, activation.slope, rows);
-        }
-        if (context_.used_reduced &&
-            !enough_alive(kernels_.count_positive(rows.data, rows.width), rows.width)) {
-          return false;
-        }
-      }
+  bool apply(size_t first, size_t end) {
+    for (size_t index = first; index < end; ++index) {
+      const auto apply_one = [&](const auto& layer) { return run(layer, index); };
+      if (!std::visit(apply_one, plan_.steps[index].layer)) return false;
     }
     return !context_.overflowed;
   }
 
+  bool run(const DenseWeights& layer, size_t index) {
+    const Rows in = rows();
+    kernels_.dense(layer, in, draws(index), next_rows(layer.outputs), context_);
+    return true;
+  }
+
+  bool run(const SparseWeights& layer, size_t index) {
+    const Planes in = planes();
+    return kernels_.sparse(layer, in, drawn(index), next_planes(layer.outputs), workspace_.sparse);
+  }
+
+  bool run(const ConvolutionWeights& layer, size_t index) {
+    Planes in = planes();
+    if (padded_units(layer.window) > in.width) {
+      kernels_.pad_maps(layer.window, in, next_planes(padded_units(layer.window)));
+      in = planes_;
+    }
+    const Planes out = next_planes(plan_.steps[index].width);
+    return kernels_.convolve(layer, in, drawn(index), out, context_.threads);
+  }
+
+  bool run(const MaxPool& layer, size_t index) {
+    const Planes in = planes();
+    kernels_.max_pool(layer.window, in, next_planes(plan_.steps[index].width));
+    return true;
+  }
+
+  bool run(const Winners& layer, size_t index) {
+    return kernels_.winners(layer, drawn(index), planes());
+  }
+
+  bool run(const Affine& layer, size_t) {
+    kernels_.affine(layer.scale, layer.shift, rows());
+    return true;
+  }
+
+  bool run(const Dropout& layer, size_t index) {
+    const Rows values = rows();
+    if (layer.rate > 0) kernels_.dropout(layer.rate, 1 / (1 - layer.rate), draws(index), values);
+    return true;
+  }
+
+  bool run(const Activation& layer, size_t index) {
+    if (!plan_.steps[index].fused) {
+      const int lanes = kernels_.lanes, planes = (planes_.count + lanes - 1) / lanes;
+      const Rows each_plane{planes_.data, planes_.stride, planes, planes_.width * lanes};
+      kernels_.activate(layer.function, layer.slope, in_planes_ ? each_plane : rows_);
+    }
+    return !context_.used_reduced ||
+           enough_alive(kernels_.count_positive(rows_.data, rows_.width), rows_.width);
+  }
+
   const Engine& engine_;
+  const Plan& plan_;
   const Kernels& kernels_;
   const Workspace& workspace_;
   Batch band_;
   Context context_;
-  Rows shared_{};  // what each row's samples start from: their mean, if `local_`
+  float* const* buffers_ = nullptr;  // the two that `rows_` takes turns in
+  Rows rows_{};
+  Planes planes_{};
+  bool in_planes_ = false;  // which of the two holds the current values
+  Rows shared_{};           // what each row's samples start from: their mean, if `local_`
   const DenseWeights* local_ = nullptr;  // the first noisy layer, if it is run by its moments
   uint32_t reduced_ = 0;                 // one bit per row: whether it has used reduced precision
   int sample_ = 0;                       // the first of the current chunk
-  size_t drawn_ = 0;                     // how much of the workspace's draws belongs to that chunk
+  size_t drawn_ = 0;                     // how many steps have their draws for that chunk
 };
 
 // Calls `body(run, first row)`, which returns the run's failures, for each band, and again for
@@ -224,12 +289,13 @@ template <class Body>
 void Engine::for_each_band(const Batch& batch, const Body& body) const {
   if (batch.rows == 0) return;
   const simd::FlushSubnormals flush;
-  const int threads = worth_asking(threads_for(bytes_per_row_ * batch.rows, sampling_.threads));
+  const int threads =
+      worth_asking(threads_for(plan_.bytes_per_row * batch.rows, sampling_.threads));
   const int seats = 2 * batch.rows > size_t(threads) ? std::min<size_t>(threads, batch.rows) : 1;
   const int layer_threads = seats == 1 ? threads : 1;
-  const size_t size = band_for(batch.rows, seats, widest_);
-  const Workspace* workspaces = Workspace::borrow(
-      seats, {room_for(chunk_, widest_sampled_), room_for(size, widest_), draws_at_.back()});
+  const size_t size =
+      band_for(batch.rows, seats, std::max(plan_.widest_shared, plan_.widest_shared_planes));
+  const Workspace* workspaces = Workspace::borrow(seats, plan_.needs(size));
 
   std::atomic<size_t> first_failure{batch.rows};
   parallel_for((batch.rows + size - 1) / size, seats, [&](int band, int seat) {
@@ -262,8 +328,8 @@ void Engine::refuse(const Batch& batch, size_t row) const {
 void Engine::logits(const Batch& batch, float* out) const {
   for_each_band(batch, [&](Run run, size_t first) {
     return run([&](int row, Rows logits, int sample) {
-      if (passes() == 1) logits = {logits.data, 0, samples(), classes_};
-      write_rows(logits, out + ((first + row) * samples() + sample) * classes_);
+      if (passes() == 1) logits = {logits.data, 0, samples(), classes()};
+      write_rows(logits, out + ((first + row) * samples() + sample) * classes());
     });
   });
 }
@@ -272,8 +338,8 @@ void Engine::summarise(const Batch& batch, const Summaries& out) const {
   for_each_band(batch, [&](Run run, size_t first) {
     std::optional<Tally> tallies[kBand];
     return run([&](int row, const Rows& logits, int sample) {
-      double* totals = run.workspace().totals + size_t(row) * padded(classes_);
-      Tally& tally = sample ? *tallies[row] : tallies[row].emplace(kernels_, classes_, totals);
+      double* totals = run.workspace().totals + size_t(row) * padded(classes());
+      Tally& tally = sample ? *tallies[row] : tallies[row].emplace(kernels_, classes(), totals);
       kernels_.softmax(logits);
       tally.add(logits);
       if (sample + logits.count == passes()) tally.write(out, first + row, logits.data);

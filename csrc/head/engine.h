@@ -3,9 +3,8 @@
 
 #include <vector>
 
-#include "head/layers.h"
+#include "head/plan.h"
 #include "head/uncertainty.h"
-#include "head/workspace.h"
 
 namespace edgebayes::head {
 
@@ -24,7 +23,7 @@ class Engine {
   Engine(int features, const std::vector<Layer>& layers, const Sampling& sampling);
 
   int features() const { return features_; }
-  int classes() const { return classes_; }
+  int classes() const { return plan_.classes; }
   int samples() const { return sampling_.samples; }
 
   // Writes (rows, samples, classes).
@@ -32,12 +31,13 @@ class Engine {
   void summarise(const Batch& batch, const Summaries& out) const;
 
  private:
-  // A layer in the form that the kernels take.
-  using Step = std::variant<DenseWeights, Activation, Dropout, Affine>;
   class Run;
 
   // A head without noise needs only one.
-  int passes() const { return first_noisy_ < steps_.size() ? samples() : 1; }
+  int passes() const { return plan_.first_noisy < plan_.steps.size() ? samples() : 1; }
+
+  void draw(const Step& step, Noise source, int samples, float* values) const;
+  void keep_draws(uint64_t key);
 
   template <class Body>
   void for_each_band(const Batch& batch, const Body& body) const;
@@ -45,12 +45,9 @@ class Engine {
 
   const Kernels& kernels_;
   Sampling sampling_;
-  Arena arena_;
-  std::vector<Step> steps_;
-  std::vector<size_t> draws_at_{0};  // where each step's draws start in the workspace, and the end
-  size_t first_noisy_;               // the steps before it run once for all samples
-  int features_, classes_, widest_, widest_sampled_ = 1, chunk_;
-  double bytes_per_row_ = 0;
+  int features_;
+  Plan plan_;
+  float* kept_draws_ = nullptr;  // of every chunk, for the key in `sampling_`
 };
 
 }  // namespace edgebayes::head

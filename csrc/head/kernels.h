@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "head/planes.h"
 #include "simd/level.h"
 
 namespace edgebayes::head {
@@ -112,7 +113,9 @@ struct DenseWeights {
   const float *mean, *bias_mean;
   const float *variance, *bias_variance;  // `variance` is null for point weights
   const float* drawn_std;                 // (outputs, padded inputs), only to draw whole weights
+  const uint64_t* read;  // one bit per input: whether any of its weights is not zero
   bool noisy;
+  bool exact;                     // winners follow, which a rough square root could flip
   bool rectify;                   // applies the ReLU that follows
   const PackedWeights* packed;    // for one row; null if that always needs float32
   const SampledWeights* sampled;  // for many rows; likewise
@@ -170,6 +173,27 @@ struct Kernels {
   int (*count_positive)(const float* values, int width);
   // Adds the rows of probabilities to `total`, if given, and returns their summed entropies.
   double (*sum_entropies)(const Rows&, double* total);
+
+  void (*to_planes)(const Rows&, const Planes&);
+  void (*to_rows)(const Planes&, const Rows&);
+  void (*repeat)(const float* values, const Planes&);
+
+  // The same noise as in rows, in the form that each layer takes it.
+  void (*draw_normal_planes)(Noise, const Planes& out);
+  void (*draw_winners)(const Winners&, Noise, const Planes& out);
+  void (*draw_kernels)(const ConvolutionWeights&, Noise, const Planes& out);
+
+  // These return whether their results are finite.
+  bool (*expand_planes)(const float* mean, const float* std, bool rectify, const Planes& draws,
+                        const Planes& out);
+  bool (*sparse)(const SparseWeights&, const Planes& in, const Planes& draws, const Planes& out,
+                 float* room);
+  bool (*convolve)(const ConvolutionWeights&, const Planes& padded_in, const Planes& draws,
+                   const Planes& out, int threads);
+  bool (*winners)(const Winners&, const Planes& draws, const Planes&);
+
+  void (*pad_maps)(const Window&, const Planes& in, const Planes& out);
+  void (*max_pool)(const Window&, const Planes& in, const Planes& out);
 };
 
 EDGEBAYES_DECLARE_PER_LEVEL(extern const Kernels kKernels)

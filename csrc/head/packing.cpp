@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "head/mix.h"
+#include "head/pruned.h"
 
 namespace edgebayes::head {
 namespace {
@@ -276,8 +277,10 @@ const SampledWeights* pack_sampled(const Matrix& mean, const Factored& factored,
                      independent_inputs};
 }
 
-bool any_positive(const float* values, size_t count) {
-  return values && std::any_of(values, values + count, [](float value) { return value > 0; });
+const uint64_t* mask_of(const std::vector<int>& inputs, int width, Arena& arena) {
+  uint64_t* mask = arena.allocate<uint64_t>(blocks_in(width));
+  for (const int input : inputs) mask[input / kBlock] |= uint64_t{1} << input % kBlock;
+  return mask;
 }
 
 }  // namespace
@@ -285,18 +288,18 @@ bool any_positive(const float* values, size_t count) {
 DenseWeights pack(const Dense& layer, const Placement& placement, int lanes, Arena& arena) {
   const size_t count = size_t(layer.outputs) * layer.inputs;
   const Matrix mean{layer.weight_mean, layer.outputs, layer.inputs};
-  const bool noisy_weights = any_positive(layer.weight_std, count);
 
   DenseWeights weights{};
   weights.inputs = layer.inputs;
   weights.outputs = layer.outputs;
-  weights.noisy = noisy_weights || any_positive(layer.bias_std, layer.outputs);
+  weights.noisy = is_noisy(layer);
   weights.mean = pack_floats(mean, lanes, arena);
+  weights.read = mask_of(Pattern(layer).read, layer.inputs, arena);
   weights.bias_mean = arena.per_unit(layer.outputs, layer.bias_mean);
   float* bias_variance = arena.per_unit(layer.outputs, layer.bias_std);
   std::transform(bias_variance, bias_variance + layer.outputs, bias_variance, squared<float>);
   weights.bias_variance = bias_variance;
-  if (!noisy_weights) return weights;
+  if (!has_noisy_weights(layer)) return weights;
 
   if (placement.draw_weights) {
     const size_t stride = padded(layer.inputs);

@@ -12,9 +12,11 @@ constexpr int kChunk = 64;
 
 // What a workspace must hold, in values.
 struct Needs {
-  size_t chunk;  // a layer's activations for a chunk of samples
-  size_t band;   // a layer's activations for a band of inputs
-  size_t draws;  // the draws of all layers for a chunk
+  size_t chunk;       // a layer's activations for a chunk of samples
+  size_t band;        // a layer's activations for a band of inputs
+  size_t draws;       // the draws of all layers for a chunk
+  size_t planes = 0;  // a layer's activations, in planes
+  size_t sparse = 0;  // the operands and sums of a sparse product
 };
 
 // The size of a matrix that is no wider than `width`, with room for an even number of rows.
@@ -22,9 +24,13 @@ inline size_t room_for(int rows, int width) {
   return size_t(rows + rows % 2) * (padded(width) + 16);
 }
 
+inline size_t room_for_planes(int samples, int width) {
+  return room_for((samples + kMostLanes - 1) / kMostLanes * kMostLanes, width);
+}
+
 class Workspace {
  public:
-  float *activations[2], *shared[2], *shared_std, *draws;
+  float *activations[2], *shared[2], *shared_std, *draws, *planes[2], *sparse;
   double* totals;
   Scratch scratch;
 
@@ -38,11 +44,14 @@ class Workspace {
 
  private:
   void reserve(const Needs& needs) {
-    if (needs.chunk <= size_.chunk && needs.band <= size_.band && needs.draws <= size_.draws)
+    if (needs.chunk <= size_.chunk && needs.band <= size_.band && needs.draws <= size_.draws &&
+        needs.planes <= size_.planes && needs.sparse <= size_.sparse) {
       return;
+    }
     Workspace larger;
     larger.allocate({std::max(needs.chunk, size_.chunk), std::max(needs.band, size_.band),
-                     std::max(needs.draws, size_.draws)});
+                     std::max(needs.draws, size_.draws), std::max(needs.planes, size_.planes),
+                     std::max(needs.sparse, size_.sparse)});
     *this = std::move(larger);
   }
 
@@ -64,6 +73,8 @@ class Workspace {
                   scratch.deviation_step, scratch.square_step, scratch.deviation_scale,
                   scratch.square_scale);
     allocate_each(size.draws, draws);
+    allocate_each(size.planes, planes[0], planes[1]);
+    allocate_each(size.sparse, sparse);
     allocate_each(kChunk, scratch.sample_scale);
   }
 

@@ -113,16 +113,46 @@ inline Floats repeat_four(const float* source) {
 #endif
 }
 
-template <size_t... kLane>
-inline Floats add_neighbours(Floats a, Floats b, std::index_sequence<kLane...>) {
-  return __builtin_shufflevector(a, b, (2 * kLane)...) +
-         __builtin_shufflevector(a, b, (2 * kLane + 1)...);
+// Two floats, over and over.
+inline Floats repeat_two(const void* source) {
+  uint64_t both;
+  __builtin_memcpy(&both, source, sizeof both);
+  using Pairs = uint64_t __attribute__((vector_size(kVectorBytes)));
+  return Floats(both - Pairs{});
+}
+
+// Keeps the compiler from loading a vector afresh in each instruction that uses it.
+inline Floats in_register(Floats values) {
+#ifdef __x86_64__
+  asm("" : "+v"(values));
+#endif
+  return values;
+}
+
+template <int kHalf, size_t... kLane>
+inline Floats zip(Floats a, Floats b, std::index_sequence<kLane...>) {
+  return __builtin_shufflevector(a, b, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...);
+}
+
+// The lower (0) or upper (1) halves of `a` and `b`, lane by lane in turn.
+template <int kHalf>
+inline Floats zip(Floats a, Floats b) {
+  return zip<kHalf>(a, b, std::make_index_sequence<kLanes>{});
+}
+
+template <int kParity, size_t... kLane>
+inline Floats unzip(Floats a, Floats b, std::index_sequence<kLane...>) {
+  return __builtin_shufflevector(a, b, (2 * kLane + kParity)...);
+}
+
+// The even (0) or odd (1) lanes: those of `a`, then those of `b`.
+template <int kParity>
+inline Floats unzip(Floats a, Floats b) {
+  return unzip<kParity>(a, b, std::make_index_sequence<kLanes>{});
 }
 
 // The sums of lanes 2p and 2p + 1: those of `a`, then those of `b`.
-inline Floats add_neighbours(Floats a, Floats b) {
-  return add_neighbours(a, b, std::make_index_sequence<kLanes>{});
-}
+inline Floats add_neighbours(Floats a, Floats b) { return unzip<0>(a, b) + unzip<1>(a, b); }
 
 template <int kDistance, size_t... kLane>
 inline Floats swap_lanes(Floats values, std::index_sequence<kLane...>) {

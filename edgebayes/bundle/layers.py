@@ -203,6 +203,10 @@ def _width_after(index: int, layer: Layer, width: int) -> int:
                 width % block == 0,
                 f"layer {index} takes a multiple of {block} values but is given {width}",
             )
+            require(
+                width <= MAX_MAP_VALUES,
+                f"winners take up to {MAX_MAP_VALUES:,} values, and layer {index} is given {width:,}",
+            )
     require(takes == width, f"layer {index} takes {takes} values but is given {width}")
     return gives
 

@@ -70,7 +70,7 @@ def as_graph_head(head: Head, method: str = "local") -> GraphHead:
         match layer:
             case Dense(weight_std=None, bias_std=None):
                 x = _product(x, layer.weight_mean, layer.bias_mean)
-            case Dense() if method == "weights" and layer.weight_std is not None:
+            case Dense(weight_std=std) if method == "weights" and std is not None and std.any():
                 noise = Noise(name, index, "normal", layer.weight_mean.size + len(layer.bias_mean))
                 x = _sample_weights(x, layer, inputs.add(noise))
             case Dense():

@@ -2,13 +2,26 @@
 
 import os
 import secrets
+from typing import assert_never
 
-from edgebayes.bundle import Activation, Affine, Dense, Dropout, Floats, LayerHead
+from edgebayes.bundle import (
+    Activation,
+    Affine,
+    Convolution,
+    Dense,
+    Dropout,
+    Floats,
+    LayerHead,
+    MaxPool,
+    Winners,
+)
 from edgebayes.errors import InputError
 from edgebayes.head import _kernels
 from edgebayes.head.noise import stream_key
 from edgebayes.head.sampling import MAX_ACTIVATIONS, Sampling
 from edgebayes.head.uncertainty import Summary
+
+_Axis = tuple[int, int, int, int]
 
 
 class NativeEngine:
@@ -29,6 +42,7 @@ class NativeEngine:
             sampling.method == "weights",
             sampling.temperature,
             sampling.threads or _available_processors(),
+            self._key,
         )
 
     def logits(self, features: Floats) -> Floats:
@@ -61,9 +75,13 @@ def _native_layers(head: LayerHead) -> _kernels.Layers:
     for layer in head.layers:
         match layer:
             case Dense():
-                layers.add_dense(
-                    layer.weight_mean, layer.bias_mean, layer.weight_std, layer.bias_std
-                )
+                layers.add_dense(*_gaussians(layer))
+            case Convolution():
+                layers.add_convolution(*_gaussians(layer), layer.channels, *_axes(layer))
+            case MaxPool():
+                layers.add_max_pool(layer.channels, *_axes(layer))
+            case Winners():
+                layers.add_winners(layer.units, layer.positions)
             case Activation():
                 layers.add_activation(layer.function, layer.slope)
             case Dropout():
@@ -71,8 +89,18 @@ def _native_layers(head: LayerHead) -> _kernels.Layers:
             case Affine():
                 layers.add_affine(layer.scale, layer.shift)
             case _:
-                raise InputError(f"The native engine cannot run {type(layer).__name__} layers.")
+                assert_never(layer)
     return layers
+
+
+def _gaussians(layer: Dense | Convolution) -> tuple[Floats, Floats, Floats | None, Floats | None]:
+    return layer.weight_mean, layer.bias_mean, layer.weight_std, layer.bias_std
+
+
+def _axes(layer: Convolution | MaxPool) -> tuple[_Axis, _Axis]:
+    lengths = layer.height, layer.width
+    down, across = zip(lengths, layer.size, layer.stride, layer.padding, strict=True)
+    return down, across
 
 
 def _available_processors() -> int:

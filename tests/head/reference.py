@@ -3,9 +3,19 @@
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import expit, ndtr
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import expit, ndtr, softmax
 
-from edgebayes.bundle import Activation, Affine, Dense, Dropout, LayerHead
+from edgebayes.bundle import (
+    Activation,
+    Affine,
+    Convolution,
+    Dense,
+    Dropout,
+    LayerHead,
+    MaxPool,
+    Winners,
+)
 from edgebayes.head import draw_normal, draw_uniform
 
 TIMED_WIDTHS = [(2048, 1024, 512, 54), (960, 256, 256, 10), (128, 128, 64, 10)]
@@ -44,20 +54,61 @@ def make_rows(head, count=2, seed=1):
 
 def exact_logits(head, rows, sampling):
     """(N, samples, classes) in float64, on the engine's noise."""
+    return exact_passes(head, rows, sampling)[0]
+
+
+def exact_passes(head, rows, sampling):
+    """The logits, and how near each pass (N, samples) came to drawing another winner."""
     x = np.float64(rows)[:, None]
+    margins = np.ones((len(rows), sampling.samples))
     for index, layer in enumerate(head.layers):
         key = sampling.seed, sampling.stream, index, sampling.samples
         match layer:
             case Dense():
                 draw = _weight_noise if sampling.method == "weights" else _unit_noise
                 x = x @ np.float64(layer.weight_mean).T + layer.bias_mean + draw(layer, x, key)
+            case Convolution():
+                x = _convolve(layer, x, key)
+            case MaxPool():
+                x = _windows(layer, x, -np.inf).max(axis=(-2, -1)).reshape(*x.shape[:2], -1)
+            case Winners():
+                x, margin = _keep_winners(layer, x, key)
+                margins = np.minimum(margins, margin)
             case Activation():
                 x = FUNCTIONS[layer.function](x, layer.slope)
             case Affine():
                 x = x * layer.scale + layer.shift
             case Dropout():
                 x = x * (draw_uniform(*key, x.shape[-1]) >= layer.rate) / (1 - layer.rate)
-    return np.broadcast_to(x, (len(rows), sampling.samples, head.classes)) / sampling.temperature
+    return np.broadcast_to(x, (*margins.shape, head.classes)) / sampling.temperature, margins
+
+
+def _windows(layer, x, fill):
+    """(N, samples, channels, down, across, *size)"""
+    maps = x.reshape(*x.shape[:2], layer.channels, layer.height, layer.width)
+    maps = np.pad(maps, [(it, it) for it in (0, 0, 0, *layer.padding)], constant_values=fill)
+    windows = sliding_window_view(maps, layer.size, axis=(3, 4))
+    return windows[:, :, :, :: layer.stride[0], :: layer.stride[1]]
+
+
+def _convolve(layer, x, key):
+    count, shape = layer.weight_mean.size, layer.weight_mean.shape
+    weights, biases = np.split(np.float64(draw_normal(*key, count + shape[0])), [count], 1)
+    weight_std, bias_std = (0 if it is None else it for it in (layer.weight_std, layer.bias_std))
+    kernels = layer.weight_mean + weight_std * weights.reshape(-1, *shape)
+    windows = _windows(layer, np.broadcast_to(x, (len(x), len(kernels), x.shape[2])), 0)
+    maps = np.einsum("nscyxij,socij->nsoyx", windows, kernels, optimize=True)
+    maps = maps + (layer.bias_mean + bias_std * biases)[..., None, None]
+    return maps.reshape(*maps.shape[:2], -1)
+
+
+def _keep_winners(layer, x, key):
+    blocks = x.reshape(*x.shape[:2], -1, layer.units, layer.positions)
+    draws = draw_uniform(*key, x.shape[2] // layer.units)
+    past = draws.reshape(len(draws), -1, 1, layer.positions) - softmax(blocks, 3).cumsum(3)
+    past = past[:, :, :, :-1]
+    won = np.arange(layer.units)[:, None] == (past >= 0).sum(3, keepdims=True)
+    return (blocks * won).reshape(*won.shape[:2], -1), abs(past).min(axis=(2, 3, 4))
 
 
 def _unit_noise(layer, x, key):
@@ -68,7 +119,7 @@ def _unit_noise(layer, x, key):
 
 
 def _weight_noise(layer, x, key):
-    if layer.weight_std is None:
+    if layer.weight_std is None or not layer.weight_std.any():
         return _unit_noise(layer, x, key)
     outputs, inputs = layer.weight_std.shape
     weights, biases = np.split(draw_normal(*key, outputs * (inputs + 1)), [outputs * inputs], 1)

@@ -19,9 +19,10 @@ struct Base {
 // In float32.
 inline void multiply_base(const DenseWeights& layer, const Base& base, const Context& context) {
   const int threads = threads_for(4. * layer.inputs * layer.outputs, context.threads);
-  multiply_floats(base.centre, layer.mean, base.mean, context.scratch.masks, threads);
+  multiply_floats(base.centre, layer.mean, layer.read, base.mean, context.scratch.masks, threads);
   if (layer.variance) {
-    multiply_floats(base.square, layer.variance, base.variance, context.scratch.masks, threads);
+    multiply_floats(base.square, layer.variance, layer.read, base.variance, context.scratch.masks,
+                    threads);
   } else {
     transform(base.variance, [](auto...) { return Floats{}; });
   }

@@ -57,6 +57,9 @@ inline void transform(const Rows rows, Function function) {
   }
 }
 
+// What a ReLU that follows does to a layer's outputs.
+inline Floats floor_for(bool rectify) { return splat(rectify ? 0.f : -__builtin_inff()); }
+
 // Notices any infinity or NaN among the vectors that it is shown.
 class FiniteCheck {
  public:

@@ -94,16 +94,19 @@ inline bool run_float_group(const DenseWeights& layer, const Rows& all_inputs, c
   const auto mean = [bias = layer.bias_mean](Floats sum, int, int at) {
     return sum + load(bias + at);
   };
+  const auto draw = [&](auto weights_variance) {
+    return layer.exact ? write_draws<true>(layer, group, mean, weights_variance)
+                       : write_draws(layer, group, mean, weights_variance);
+  };
 
-  multiply_floats(in, layer.mean, group.out, masks, threads);
+  multiply_floats(in, layer.mean, layer.read, group.out, masks, threads);
   if (layer.drawn_std) add_weight_noise(layer, in, group, squares.data);
   if (layer.variance) {
     square_rows(in, squares.data);
-    multiply_floats(squares, layer.variance, variance, masks, threads);
-    return write_draws(layer, group, mean,
-                       [=](int row, int at) { return load(row_of(variance, row) + at); });
+    multiply_floats(squares, layer.variance, layer.read, variance, masks, threads);
+    return draw([=](int row, int at) { return load(row_of(variance, row) + at); });
   }
-  if (layer.noisy) return write_draws(layer, group, mean, [](int, int) { return Floats{}; });
+  if (layer.noisy) return draw([](int, int) { return Floats{}; });
   return write_outputs(layer, group.out, mean);
 }
 

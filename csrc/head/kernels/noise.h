@@ -20,16 +20,29 @@ class WordStream {
     salt_ = splat(static_cast<uint32_t>(key >> 32));
   }
 
+  // Instead, along two units at a time: each half of a vector has the pairs of a plane's samples.
+  static WordStream along_plane(Noise noise, int row) {
+    WordStream stream(noise, row, 0);
+    stream.step_ = 2 * kGolden;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const uint64_t key = mix(noise.key, (noise.first_sample + row) / 2 + lane % (kLanes / 2));
+      stream.counter_[lane] = lane / (kLanes / 2) * kGolden + static_cast<uint32_t>(key);
+      stream.salt_[lane] = key >> 32;
+    }
+    return stream;
+  }
+
   RandomWords next() {
     Bits bits = (counter_ ^ (counter_ >> 16)) * 0x21f0aaadu;
     bits = (bits ^ (bits >> 15) ^ salt_) * 0x735a2d97u;
-    counter_ += kLanes * kGolden;
+    counter_ += step_;
     return {bits, (bits ^ (bits >> 15)) * 0x846ca68bu};
   }
 
  private:
   static constexpr uint32_t kGolden = 0x9e3779b9;
   Bits counter_, salt_;
+  uint32_t step_ = kLanes * kGolden;
 };
 
 inline Floats to_uniform(Bits word) { return to_floats(Ints(word >> 8)) * 0x1p-24f; }
@@ -52,8 +65,27 @@ inline void store_normal_pair(Floats squared, Bits word, float* even, float* odd
         radius * turn * polynomial(square, 1.570791f, -0.64589284f, 0.079434316f, -0.0043330758f));
 }
 
-// Three short loops rather than one: a single chain of dependent operations this long would
-// leave most of the processor idle.
+inline void store_words(WordStream& stream, float* even, float* odd) {
+  const auto [first, second] = stream.next();
+  store(even, first);
+  store(odd, second);
+}
+
+inline void store_uniforms(WordStream& stream, float* even, float* odd) {
+  const auto [first, second] = stream.next();
+  store(even, to_uniform(first));
+  store(odd, to_uniform(second));
+}
+
+// Short loops rather than one: a single chain of dependent operations this long would leave most
+// of the processor idle.
+template <class ForEachPair>
+inline void words_to_normals(ForEachPair for_each_pair) {
+  for_each_pair([](float* even, float*) { store(even, squared_radius(load<Bits>(even))); });
+  for_each_pair(
+      [](float* even, float* odd) { store_normal_pair(load(even), load<Bits>(odd), even, odd); });
+}
+
 inline void draw_normal(Noise noise, uint32_t first_unit, const Rows& rows) {
   const Rows out = rows;
   const int width = padded(out.width);
@@ -68,17 +100,9 @@ inline void draw_normal(Noise noise, uint32_t first_unit, const Rows& rows) {
     const int end = least(start + rows_at_once, out.count);
     for (int row = start; row < end; row += 2) {
       WordStream stream(noise, row, first_unit);
-      for_each_pair(row, row + 2, [&](float* even, float* odd) {
-        const auto [first, second] = stream.next();
-        store(even, first);
-        store(odd, second);
-      });
+      for_each_pair(row, row + 2, [&](float* even, float* odd) { store_words(stream, even, odd); });
     }
-    for_each_pair(start, end,
-                  [](float* even, float*) { store(even, squared_radius(load<Bits>(even))); });
-    for_each_pair(start, end, [](float* even, float* odd) {
-      store_normal_pair(load(even), load<Bits>(odd), even, odd);
-    });
+    words_to_normals([&](auto body) { for_each_pair(start, end, body); });
   }
 }
 
@@ -87,9 +111,7 @@ inline void draw_uniform(Noise noise, uint32_t first_unit, const Rows& rows) {
   for (int row = 0; row < out.count; row += 2) {
     WordStream stream(noise, row, first_unit);
     for (int column = 0; column < padded(out.width); column += kLanes) {
-      const auto [first, second] = stream.next();
-      store(row_of(out, row) + column, to_uniform(first));
-      store(row_of(out, row + 1) + column, to_uniform(second));
+      store_uniforms(stream, row_of(out, row) + column, row_of(out, row + 1) + column);
     }
   }
 }

@@ -33,7 +33,7 @@ void for_each_group(const Rows& out, Draws draws, double bytes_per_row, Context&
 // Stores `value(stored, row, column)` in each vector of the rows; returns whether all were finite.
 template <class Value>
 inline bool write_outputs(const DenseWeights& layer, const Rows out, const Value value) {
-  const Floats floor = splat(layer.rectify ? 0.f : -__builtin_inff());
+  const Floats floor = floor_for(layer.rectify);
   FiniteCheck check;
   transform(out, [=, &check](Floats stored, int row, int column) {
     return max(floor, check(value(stored, row, column)));
@@ -43,13 +43,14 @@ inline bool write_outputs(const DenseWeights& layer, const Rows out, const Value
 
 // Local reparameterisation, given `mean(stored, row, column)` and the weights' `variance(row,
 // column)`.
-template <class Mean, class Variance>
+template <bool kExact = false, class Mean, class Variance>
 inline bool write_draws(const DenseWeights& layer, const Group& group, Mean mean,
                         Variance variance) {
   const Rows noise = group.noise;
   const float* bias_variance = layer.bias_variance;
   return write_outputs(layer, group.out, [=](Floats stored, int row, int column) {
-    const Floats std = rough_sqrt(variance(row, column) + load(bias_variance + column));
+    const Floats total = variance(row, column) + load(bias_variance + column);
+    const Floats std = kExact ? sqrt(total) : rough_sqrt(total);
     return mean(stored, row, column) + std * load(row_of(noise, row) + column);
   });
 }

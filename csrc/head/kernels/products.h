@@ -124,12 +124,14 @@ template <int kVectors>
   }
 }
 
-// `in @ weights` in float32. `masks` is scratch.
-inline void multiply_floats(const Rows& in, const float* weights, const Rows& out, uint64_t* masks,
-                            int threads) {
+// `in @ weights` in float32, over the inputs marked in `read`. `masks` is scratch.
+inline void multiply_floats(const Rows& in, const float* weights, const uint64_t* read,
+                            const Rows& out, uint64_t* masks, int threads) {
   if (out.width > kNarrow) {
     for (int row = 0; row < in.count; ++row) {
-      scan_row(row_of(in, row), in.width, masks + row * blocks_in(in.width), [](auto...) {});
+      uint64_t* mask = masks + row * blocks_in(in.width);
+      scan_row(row_of(in, row), in.width, mask, [](auto...) {});
+      for (int block = 0; block < blocks_in(in.width); ++block) mask[block] &= read[block];
     }
     return multiply<FloatArithmetic>({{}, in, masks, weights, out}, threads);
   }
