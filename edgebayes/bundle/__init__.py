@@ -2,7 +2,7 @@
 
 from edgebayes.bundle.archive import FORMAT_VERSION, read_bundle, write_bundle
 from edgebayes.bundle.calibration import Calibration, Familiarity, Levels, Rule, Trust
-from edgebayes.bundle.heads import Head
+from edgebayes.bundle.heads import Head, unpacked
 from edgebayes.bundle.inputs import ArrayInput, AudioInput, Input, VideoInput, Windowing
 from edgebayes.bundle.layers import (
     Activation,
@@ -16,6 +16,7 @@ from edgebayes.bundle.layers import (
     Winners,
 )
 from edgebayes.bundle.manifest import Bundle, Modality
+from edgebayes.bundle.packed import PackedHead
 from edgebayes.bundle.record import Floats, Graph
 from edgebayes.bundle.sequence import SequenceInput
 
@@ -40,6 +41,7 @@ __all__ = [
     "Levels",
     "MaxPool",
     "Modality",
+    "PackedHead",
     "Rule",
     "SequenceInput",
     "Trust",
@@ -47,5 +49,6 @@ __all__ = [
     "Windowing",
     "Winners",
     "read_bundle",
+    "unpacked",
     "write_bundle",
 ]

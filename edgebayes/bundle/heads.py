@@ -2,5 +2,11 @@
 
 from edgebayes.bundle.graph_head import GraphHead
 from edgebayes.bundle.layers import LayerHead
+from edgebayes.bundle.packed import PackedHead
 
-Head = LayerHead | GraphHead
+Head = LayerHead | PackedHead | GraphHead
+
+
+def unpacked(head: Head) -> LayerHead | GraphHead:
+    """The head in a form that an engine takes."""
+    return head.unpack() if isinstance(head, PackedHead) else head

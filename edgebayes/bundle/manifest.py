@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from edgebayes.bundle.calibration import Calibration, Trust
 from edgebayes.bundle.heads import Head
 from edgebayes.bundle.inputs import AudioInput, Input, VideoInput, Windowing
+from edgebayes.bundle.packed import check_expansion
 from edgebayes.bundle.record import Graph, Record, require
 from edgebayes.bundle.sequence import SequenceInput
 
@@ -43,6 +44,7 @@ class Bundle(Record, frozen=True):
         require(len(self.labels) >= 2, "a model needs at least two labels")
         require(len(set(self.labels)) == len(self.labels), "labels must differ from one another")
         require(self.modalities, "a model needs at least one modality")
+        check_expansion(modality.head for modality in self.modalities.values())
         for name, modality in self.modalities.items():
             require(
                 modality.head.classes == len(self.labels),

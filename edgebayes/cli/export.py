@@ -38,6 +38,14 @@ def _parse_shape(context: Any, parameter: Any, text: str | None) -> tuple[int, .
 @click.option("--shape", callback=_parse_shape, help="Of one input to the factory, as 3,32,32.")
 @click.option("--example", help="One real input as a .npy file, instead of --shape.")
 @click.option("--labels", help="The names of the classes, separated by commas.")
+@click.option(
+    "--pack/--no-pack",
+    default=None,
+    help="Store weights at the precision that their variances allow.  [default: for SB-LWTA]",
+)
+@click.option(
+    "--inputs", help="Real inputs as a .npy file, on which to measure what packing costs."
+)
 @click.option("--window", type=float, help="Seconds that a model file's predictions span.")
 @click.option("--laplace", metavar="CLIPS", help="Give a deterministic model uncertainty.")
 @click.option("--only-seen-labels", is_flag=True, help="Drop the labels that --laplace lacks.")
@@ -66,7 +74,9 @@ def command(
     file_format = file_format or _FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), "bundle")
     written = [Path(output), *([Path(output).with_suffix(".bin")] * (file_format == "openvino"))]
     model = re.split(_SETTINGS, source)[0]
-    for given in filter(None, (source, model, factory["checkpoint"], factory["example"])):
+    for given in filter(
+        None, (source, model, factory["checkpoint"], factory["example"], factory["inputs"])
+    ):
         if Path(given).resolve() in map(Path.resolve, written):
             raise click.UsageError(f"Writing {output} would overwrite the input {given}.")
     if int8 and file_format == "onnx":
@@ -80,6 +90,11 @@ def command(
     for warning in caught:
         if warning.category is UserWarning:
             click.echo(f"Warning: {printable(str(warning.message))}", err=True)
+    if reports := bundle.provenance.get("compression"):
+        from edgebayes_export.compression import summarise_report
+
+        for name, report in reports.items():
+            click.echo(printable(f"{name}: {summarise_report(report)}"), err=True)
     if laplace:
         from edgebayes_export.laplace import add_laplace
 
@@ -104,11 +119,20 @@ def _bundle_from(
     example: str | None,
     labels: str | None,
     window: float | None,
+    pack: bool | None,
+    inputs: str | None,
 ) -> "Bundle":
     from edgebayes.bundle import read_bundle
 
     names = tuple(label.strip() for label in labels.split(",")) if labels else None
-    if _PLAIN_MODEL.search(source):
+    is_plain = _PLAIN_MODEL.search(source)
+    is_factory = not is_plain and ":" in Path(source).name and not Path(source).exists()
+    if not is_factory and (pack is not None or inputs):
+        raise click.UsageError(
+            "--pack and --inputs go with a SOURCE of the form package.module:factory, "
+            f"got {source}. A description has the keys pack and inputs."
+        )
+    if is_plain:
         from edgebayes_export.backbones.settings import Pretrained
         from edgebayes_export.laplace import classifier_bundle
 
@@ -120,7 +144,6 @@ def _bundle_from(
         return bundle
     if window is not None:
         raise click.UsageError(f"--window goes with a plain classifier, got {source}.")
-    is_factory = ":" in Path(source).name and not Path(source).exists()
     if not is_factory and any((checkpoint, shape, example, labels)):
         raise click.UsageError(
             "--checkpoint, --shape, --example and --labels go with a SOURCE of the form "
@@ -136,5 +159,5 @@ def _bundle_from(
     if not is_factory:
         return described.build_described(described.read_description(source), Path(source).parent)
     array = described.ArrayDescription(shape or (), example=example)
-    modality = described.ModalityDescription(source, array, checkpoint)
+    modality = described.ModalityDescription(source, array, checkpoint, pack=pack, inputs=inputs)
     return described.build_described(described.Description({"input": modality}, names), Path())

@@ -7,6 +7,8 @@ from edgebayes.cli._options import bundle_argument, json_option
 from edgebayes.cli._printing import print_json
 from edgebayes.text import printable
 
+_PACKED = {"packed_dense": ("inputs", "units"), "packed_convolution": ("input maps", "maps")}
+
 
 @click.command()
 @bundle_argument
@@ -30,9 +32,25 @@ def _outline(fields: dict[str, Any], indent: str = "") -> Iterator[str]:
             yield from _outline(value, indent + "  ")
         elif isinstance(value, list) and any(isinstance(it, dict) for it in value):
             yield f"{indent}{name}:"
-            yield from (f"{indent}  - {_inline(it)}" for it in value)
+            yield from (f"{indent}  - {_item(it)}" for it in value)
         else:
             yield f"{indent}{name}: {_inline(value)}"
+
+
+def _item(value: Any) -> str:
+    if not (isinstance(value, dict) and value.get("type") in _PACKED):
+        return _inline(value)
+    inputs, outputs = _PACKED[value["type"]]
+    kept = (
+        f"{value[key]:,} of {value[f'original_{key}']:,} {title}"
+        for key, title in (("inputs", inputs), ("outputs", outputs), ("weights", "weights"))
+    )
+    rule = "" if value["fraction_bits"] is None else f" ({value['fraction_bits']} by variance)"
+    return (
+        f"type {value['type']}, {', '.join(kept)}, "
+        f"{value['stored_fraction_bits']} fraction bits{rule}, "
+        f"stored in {value['mean_bits']} + {value['std_bits']} bits, {value['bytes']:,} bytes"
+    )
 
 
 def _inline(value: Any) -> str:

@@ -17,6 +17,7 @@ from edgebayes.bundle import (
     LayerHead,
     MaxPool,
     Winners,
+    unpacked,
 )
 from edgebayes.bundle.graph_head import GraphHead, Noise
 from edgebayes.compute import ov, store_graph
@@ -61,6 +62,7 @@ def as_graph_head(head: Head, method: str = "local") -> GraphHead:
 
     `method` is that of `Sampling`. A graph head had its method fixed when it was exported.
     """
+    head = unpacked(head)
     if isinstance(head, GraphHead):
         return head
     inputs = NoiseInputs()

@@ -102,10 +102,10 @@ def test_bad_arguments(arguments, cause, tmp_path):
 )
 def test_a_faulty_lowering_is_caught_and_the_old_file_stays(field, factor, tmp_path, monkeypatch):
     def faulty(*arguments, split=modality.split, **options):
-        backbone, head = split(*arguments, **options)
+        backbone, head, origins = split(*arguments, **options)
         (layer,) = head.layers
         layer = msgspec.structs.replace(layer, **{field: getattr(layer, field) * factor})
-        return backbone, msgspec.structs.replace(head, layers=(layer,))
+        return backbone, msgspec.structs.replace(head, layers=(layer,)), origins
 
     monkeypatch.setattr(modality, "split", faulty)
     (tmp_path / "m.ebm").write_text("old")

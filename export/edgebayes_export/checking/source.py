@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from edgebayes.bundle import Floats
-from edgebayes_export.importing.peers import replaced_forward
+from edgebayes_export.importing.peers import replaced_method
 from edgebayes_export.nn.outputs import logits_of
 
 FEWEST_PASSES = 200
@@ -23,7 +23,7 @@ def sample_module(module: nn.Module, x: Tensor, noisy_layers: Collection[str]) -
     deadline = time.monotonic() + _SECONDS
     with ExitStack() as stack:
         for layer in set(_quiet_parts(module, "", noisy_layers)):
-            stack.enter_context(replaced_forward(layer, _Remembering(layer.forward)))
+            stack.enter_context(replaced_method(layer, "forward", _Remembering(layer.forward)))
         while len(passes) < (MOST_PASSES if time.monotonic() < deadline else FEWEST_PASSES):
             passes.append(logits_of(module(x.clone())))
     return torch.cat(passes).float().numpy()

@@ -51,13 +51,18 @@ class AudioDescription(_Table, frozen=True, tag="audio"):
 
 
 class ModalityDescription(_Table, frozen=True):
-    """`module` is `package.module:factory`, which is called with `arguments`."""
+    """`module` is `package.module:factory`, which is called with `arguments`.
+
+    `inputs` is a .npy file of real examples, on which the cost of packing is measured.
+    """
 
     module: str
     input: ArrayDescription | VideoDescription | AudioDescription
     checkpoint: str | None = None
     arguments: dict[str, Any] = {}
     dropout: bool | None = None
+    pack: bool | None = None
+    inputs: str | None = None
 
 
 class Description(_Table, frozen=True):
@@ -96,7 +101,8 @@ def _source(modality: ModalityDescription, folder: Path) -> Source:
     module = make_module(modality.module, modality.arguments)
     if modality.checkpoint is not None:
         load_weights(module, folder / modality.checkpoint)
-    return Source(module, given, modality.dropout)
+    inputs = None if modality.inputs is None else _read_array(folder, modality.inputs)
+    return Source(module, given, modality.dropout, modality.pack, inputs)
 
 
 def _example(spec: ArrayDescription, folder: Path) -> np.ndarray:
@@ -107,15 +113,19 @@ def _example(spec: ArrayDescription, folder: Path) -> np.ndarray:
                 f"values, got the shape {spec.shape}."
             )
         return np.random.default_rng(0).random(spec.shape).astype(spec.dtype)
-    try:
-        with (folder / spec.example).open("rb") as file:
-            example = np.lib.format.read_array(file)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {spec.example} as a .npy file: {cause}.") from error
+    example = _read_array(folder, spec.example)
     if spec.shape and spec.shape != example.shape:
         raise InputError(f"{spec.example} has the shape {example.shape}, not {spec.shape}.")
     return example
+
+
+def _read_array(folder: Path, name: str) -> np.ndarray:
+    try:
+        with (folder / name).open("rb") as file:
+            return np.lib.format.read_array(file)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {name} as a .npy file: {cause}.") from error
 
 
 def make_module(reference: str, arguments: dict[str, Any]) -> nn.Module:

@@ -10,31 +10,38 @@ from torch import Tensor, nn
 from edgebayes.bundle import ArrayInput, AudioInput, Input, Modality, VideoInput, Windowing
 from edgebayes.compute import store_graph
 from edgebayes.errors import ExportError, InputError
-from edgebayes_export.checking import check_conversion, check_passes
+from edgebayes_export.checking import check_conversion
+from edgebayes_export.exporting.packing import shrink
 from edgebayes_export.exporting.sources import Audio, FramesToInput, Source, Video
 from edgebayes_export.importing import Traced, export_settings, prepare, trace
 from edgebayes_export.lowering import split
 
 
-def build_modality(name: str, source: Source, windowing: Windowing | None) -> Modality:
-    """The caller's module and torch's generator are left as they were."""
+def build_modality(
+    name: str, source: Source, windowing: Windowing | None
+) -> tuple[Modality, dict[str, Any] | None]:
+    """The modality, and the report on its compression if it is packed.
+
+    The caller's module and torch's generator are left as they were.
+    """
     with export_settings():
         spec, examples, adapter = _describe_input(source.input, windowing)
+        inputs = None if source.inputs is None else _as_inputs(source.inputs, spec)
         module = prepare(source.module, adapter(examples[0]), source.dropout)
         traced = trace(module, examples[0], adapter)
         examples = _usable_examples(traced, examples)
         check_conversion(traced, examples)
         is_media = not isinstance(spec, ArrayInput)
-        backbone, head = split(traced, examples[-1].numpy(), needs_backbone=is_media)
+        backbone, head, origins = split(traced, examples[-1].numpy(), needs_backbone=is_media)
         modality = Modality(spec, head, backbone)
-        check_passes(modality, traced, examples[-1])
+        modality, report = shrink(modality, traced, origins, examples, inputs, source.pack)
     if not traced.draws:
         warnings.warn(
             f"The module for {name!r} draws no noise, so its mutual information is always zero. "
             "A layer that samples only in training mode must be in that mode.",
             stacklevel=4,
         )
-    return modality
+    return modality, report
 
 
 def _describe_input(
@@ -76,20 +83,38 @@ def _describe_audio(audio: Audio, seconds: float) -> tuple[AudioInput, list[Tens
     return AudioInput(audio.sample_rate, store_graph(traced.model)), spectra
 
 
-def _as_example(given: Any) -> Tensor:
+def _as_tensor(given: Any, title: str) -> Tensor:
     try:
-        example = (given if isinstance(given, Tensor) else torch.tensor(given)).detach().cpu()
+        values = (given if isinstance(given, Tensor) else torch.tensor(given)).detach().cpu()
     except (TypeError, ValueError, RuntimeError) as error:
         kind = type(given).__name__
-        raise InputError(f"The example input must be one tensor or array, got {kind}.") from error
+        raise InputError(f"{title} must be one tensor or array, got {kind}.") from error
+    if values.is_complex() or not values.isfinite().all():
+        raise InputError(f"{title} must hold finite real numbers.")
+    return (values.float() if values.is_floating_point() else values.long()).contiguous().clone()
+
+
+def _as_example(given: Any) -> Tensor:
+    example = _as_tensor(given, "The example input")
     if example.dim() < 2 or len(example) != 1 or not example.numel():
         raise InputError(
             f"The example input needs a batch axis of 1, got shape {tuple(example.shape)}. "
             "Pass `rows[:1]` or `row[None]`."
         )
-    if example.is_complex() or not example.isfinite().all():
-        raise InputError("The example input must hold finite real numbers.")
-    return (example.float() if example.is_floating_point() else example.long()).contiguous().clone()
+    return example
+
+
+def _as_inputs(given: Any, spec: Input) -> Tensor:
+    if not isinstance(spec, ArrayInput):
+        raise InputError("`inputs` go with an array input, not with video or audio.")
+    inputs = _as_tensor(given, "`inputs`")
+    kind = "float32" if inputs.is_floating_point() else "int64"
+    if not inputs.numel() or (inputs.shape[1:], kind) != (spec.shape, spec.dtype):
+        raise InputError(
+            f"`inputs` must be a batch of {spec.dtype} examples of shape {spec.shape}, "
+            f"got {kind} of shape {tuple(inputs.shape)}."
+        )
+    return inputs
 
 
 def _vary(example: Tensor) -> Tensor:

@@ -24,15 +24,19 @@ def export(
     labels: Sequence[str] | None = None,
     *,
     dropout: bool | None = None,
+    pack: bool | None = None,
+    inputs: Any = None,
     int8: StrPath | None = None,
-) -> None:
+) -> Bundle:
     """Write `module`, which returns logits, as a bundle with one modality, "input".
 
     `example_input` has a batch axis of 1; a real one makes the best check. The export is compared
     with the module, and on a mismatch an `ExportError` is raised and `path` is left as it was.
-    `Source` explains `dropout`, and `export_modalities` explains `int8`.
+    `Source` explains `dropout`, `pack` and `inputs`, and `export_modalities` explains `int8`.
+    What packing cost is in the result's `provenance["compression"]`.
     """
-    export_modalities({"input": Source(module, example_input, dropout)}, path, labels, int8=int8)
+    source = Source(module, example_input, dropout, pack, inputs)
+    return export_modalities({"input": source}, path, labels, int8=int8)
 
 
 def export_modalities(
@@ -43,7 +47,7 @@ def export_modalities(
     window: float | None = None,
     hop: float | None = None,
     int8: StrPath | None = None,
-) -> None:
+) -> Bundle:
     """Write a bundle of one module for each modality. All give logits over the same labels.
 
     Video and audio modules take `window` seconds. A stream is judged every `hop` seconds, by
@@ -56,6 +60,7 @@ def export_modalities(
 
         bundle = quantize_bundle(bundle, int8, Reporter())
     write_bundle(bundle, path)
+    return bundle
 
 
 def build_bundle(
@@ -74,12 +79,15 @@ def build_bundle(
     if isinstance(labels, str):
         raise InputError(f"labels must be a list of names, got the one string {labels!r}.")
     windowing = None if window is None else Windowing(window, window / 2 if hop is None else hop)
-    modalities = {name: build_modality(name, sources[name], windowing) for name in sources}
+    built = {name: build_modality(name, sources[name], windowing) for name in sources}
+    modalities = {name: modality for name, (modality, _) in built.items()}
     classes = next(iter(modalities.values())).head.classes
-    provenance = {
+    provenance: dict[str, Any] = {
         "made_by": f"edgebayes {__version__} export",
         "torch": str(torch.__version__),
         "modules": {name: type(source.module).__name__ for name, source in sources.items()},
     }
+    if reports := {name: report for name, (_, report) in built.items() if report}:
+        provenance["compression"] = reports
     names = tuple(map(str, range(classes) if labels is None else labels))
     return Bundle(names, modalities, windowing, provenance=provenance)

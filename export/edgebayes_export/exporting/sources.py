@@ -53,11 +53,17 @@ class Source:
 
     By default, dropout is sampled where it is on in `module`, or everywhere if nothing else
     samples. `dropout=True` or `False` switches all of it on or off.
+
+    A head with stick-breaking layers is pruned, rounded and packed unless `pack` is False, and any
+    other variational head if it is True. What that does to the predictions is measured, and kept
+    small, on `inputs`, a batch of real examples, or else on noisy copies of the one example.
     """
 
     module: nn.Module
     input: Video | Audio | Any
     dropout: bool | None = None
+    pack: bool | None = None
+    inputs: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.module, nn.Module):

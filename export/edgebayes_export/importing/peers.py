@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgebayes_export.nn.layers import VariationalLinear
+from edgebayes_export.nn.stick_breaking import StickBreakingLayer, StickBreakingLinear
 
 Forward = Callable[..., Any]
 
@@ -49,26 +50,31 @@ def drawing_weights(module: nn.Module) -> Iterator[None]:
         for layer in module.modules():
             if plain := _plain_forward(layer):
                 forward = functools.partial(_plain_if_one_vector, plain, layer, layer.forward)
-                stack.enter_context(replaced_forward(layer, forward))
+                stack.enter_context(replaced_method(layer, "forward", forward))
+            if isinstance(layer, StickBreakingLayer):  # gated once, outside the trace
+                fixed = functools.partial(tuple, layer.posterior())
+                stack.enter_context(replaced_method(layer, "posterior", fixed))
         yield
 
 
 @contextmanager
-def replaced_forward(layer: nn.Module, forward: Forward) -> Iterator[None]:
-    own = vars(layer).get("forward")
-    vars(layer)["forward"] = forward
+def replaced_method(layer: nn.Module, name: str, method: Forward) -> Iterator[None]:
+    own = vars(layer).get(name)
+    vars(layer)[name] = method
     try:
         yield
     finally:
-        vars(layer).pop("forward")
+        vars(layer).pop(name)
         if own:
-            vars(layer)["forward"] = own
+            vars(layer)[name] = own
 
 
 def _plain_forward(layer: nn.Module) -> Forward | None:
     forward = inspect.getattr_static(type(layer), "forward")  # a subclass may have its own
     if forward is VariationalLinear.forward:
         return _plain_variational
+    if forward is StickBreakingLinear.forward:
+        return _plain_stick_breaking
     origin = _package(forward), getattr(forward, "__qualname__", "")
     if origin == ("bayesian_torch", "LinearFlipout.forward"):
         return _plain_flipout
@@ -90,6 +96,11 @@ def _plain_variational(layer: VariationalLinear, x: Tensor) -> Tensor:
     bias_std = layer.bias_std
     bias = None if bias_std is None else _draw(layer.bias_mean, bias_std)
     return functional.linear(x, weight, bias)
+
+
+def _plain_stick_breaking(layer: StickBreakingLinear, x: Tensor) -> Tensor:
+    mean, std, bias = layer.posterior()
+    return layer._compete(functional.linear(x, _draw(mean, std), bias))
 
 
 def _plain_flipout(layer: Any, x: Tensor, return_kl: bool = True) -> Any:

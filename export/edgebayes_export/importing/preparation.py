@@ -13,6 +13,7 @@ from edgebayes.errors import ExportError
 from edgebayes_export.importing.peers import expose_single_passes, is_frozen
 from edgebayes_export.importing.probe import Probe, describe_layer
 from edgebayes_export.nn.heads import TrainingDropout
+from edgebayes_export.nn.stick_breaking import StickBreakingLayer
 
 
 @contextmanager
@@ -71,7 +72,8 @@ def _probe_in_training(module: nn.Module, example: Tensor, names: set[str]) -> P
 
 def _set_training(module: nn.Module, names: set[str]) -> None:
     for name, layer in module.named_modules():
-        never = hasattr(layer, "running_mean") or isinstance(layer, TrainingDropout)
+        only_to_learn = isinstance(layer, TrainingDropout | StickBreakingLayer)
+        never = only_to_learn or hasattr(layer, "running_mean")
         layer.training = name in names and not never
 
 

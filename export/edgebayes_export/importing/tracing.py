@@ -16,6 +16,7 @@ from edgebayes_export.importing.folding import fold_constants
 from edgebayes_export.importing.peers import drawing_weights
 from edgebayes_export.importing.probe import Probe, describe_layer
 from edgebayes_export.nn.outputs import logits_of
+from edgebayes_export.nn.stick_breaking import StickBreakingLayer
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Traced:
     adapter: nn.Module  # from the graph's input to the module's
     model: ov.Model
     draws: tuple[Draw, ...]
+
+    @property
+    def stick_breaking(self) -> set[str]:
+        """The names of the stick-breaking layers that a pass runs."""
+        names = {draw.layer for draw in self.draws}
+        return {it for it in names if isinstance(self.module.get_submodule(it), StickBreakingLayer)}
 
     def replay(self, x: Tensor, noise: Sequence[Tensor]) -> Tensor:
         """What the module itself gives on the same inputs as `model`."""

@@ -1,14 +1,25 @@
 """Recognises a bundle's layers among the operations of a traced graph."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgebayes.bundle import Activation, Affine, Dense, Dropout, Floats, Layer
+from edgebayes.bundle import (
+    Activation,
+    Affine,
+    Convolution,
+    Dense,
+    Dropout,
+    Floats,
+    Layer,
+    MaxPool,
+    Winners,
+)
+from edgebayes.bundle.layers import MAX_STRIDE, Pair
 from edgebayes.compute import ov
 from edgebayes_export.importing import Draw
 
@@ -45,9 +56,15 @@ class _Gaussian:
 
 
 class Patterns:
-    """Reads `model`, whose inputs after the first are `draws`."""
+    """Reads `model`, whose inputs after the first are `draws`.
 
-    def __init__(self, model: ov.Model, draws: Iterable[Draw]) -> None:
+    Winners and feature maps are looked for only where some layers, by name, are `stick_breaking`.
+    """
+
+    def __init__(
+        self, model: ov.Model, draws: Iterable[Draw], stick_breaking: Collection[str]
+    ) -> None:
+        self._stick_breaking = stick_breaking
         self.input, *parameters = model.get_parameters()
         self.draws = dict(zip(map(identity, parameters), draws, strict=True))
         self._noisy = descendants(model, parameters)
@@ -59,6 +76,10 @@ class Patterns:
         """The layer that computes `value`, if it is one."""
         if value.partial_shape.is_dynamic or value.element_type != ov.Type.f32:
             return None
+        if self._stick_breaking and self.is_noisy(value):
+            node = value.node
+            if match := self._winners(node) or self._convolution(node) or _max_pool(value):
+                return match
         return self.dense(value) or self._elementwise(value.node) or _activation(value.node)
 
     def dense(self, value: ov.Output) -> Match | None:
@@ -88,6 +109,46 @@ class Patterns:
         bias = _Gaussian(bias.mean.ravel(), bias.std.ravel(), bias.draw)
         layer = Dense(_floats(weight.mean), _floats(bias.mean), weight.spread, bias.spread)
         return Match(layer, x, weight.draw or bias.draw)
+
+    def _convolution(self, node: ov.Node) -> Match | None:
+        bias = None
+        if step := _affine_step(node):
+            product, scale, shift = step
+            per_map = shift.ndim == 4 and (shift == shift[..., :1, :1]).all()
+            if not (per_map and (scale == 1).all() and _has_one_reader(product)):
+                return None
+            node, bias = product.node, shift[0, :, 0, 0]
+        if node.get_type_name() != "Convolution":
+            return None
+        x, weight = node.input_value(0), self._gaussian(node.input_value(1))
+        if not weight or not (window := _window(node)):
+            return None
+        stride, padding = window
+        layer = Convolution(
+            weight_mean=_floats(weight.mean),
+            bias_mean=_floats(np.zeros(len(weight.mean)) if bias is None else bias),
+            weight_std=weight.spread,
+            height=x.shape[2],
+            width=x.shape[3],
+            stride=stride,
+            padding=padding,
+        )
+        return Match(layer, x, weight.draw)
+
+    def _winners(self, node: ov.Node) -> Match | None:
+        """Rivals times a mask, which a stick-breaking layer makes of them and one uniform draw."""
+        if node.get_type_name() != "Multiply":
+            return None
+        for rivals, mask in _both_orders(node):
+            shape = list(rivals.shape) if size(rivals) == size(node.output(0)) else []
+            match [self.draws.get(it) for it in _parameters_behind(mask, rivals.node)]:
+                case [Draw(kind="uniform") as draw] if (
+                    draw.layer in self._stick_breaking
+                    and shape[2:]
+                    and draw.shape == (1, shape[1], 1, *shape[3:])
+                ):
+                    return Match(Winners(shape[2], math.prod(shape[3:])), rivals, draw)
+        return None
 
     def _gaussian(self, value: ov.Output) -> _Gaussian | None:
         node, kind = value.node, value.node.get_type_name()
@@ -162,6 +223,43 @@ def _affine_step(node: ov.Node) -> tuple[ov.Output, NDArray[Any], NDArray[Any]] 
                 return source, np.ones_like(fixed), fixed if kind == "Add" else -fixed
             return source, fixed if kind == "Multiply" else 1 / fixed, np.zeros_like(fixed)
     return None
+
+
+def _parameters_behind(value: ov.Output, boundary: ov.Node) -> list[int]:
+    """The identities of the inputs that reach `value` by a way that avoids `boundary`."""
+    seen, waiting, found = {identity(boundary)}, [value.node], []
+    while waiting:
+        if identity(node := waiting.pop()) not in seen:
+            seen.add(identity(node))
+            waiting += [source.node for source in node.input_values()]
+            if node.get_type_name() == "Parameter":
+                found.append(identity(node))
+    return found
+
+
+def _window(node: ov.Node) -> tuple[Pair, Pair] | None:
+    """The stride and padding of a convolution or pool over one image, if they are plain."""
+    options, x = node.get_attributes(), node.input_value(0)
+    is_plain = (
+        size(x) > 0
+        and len(x.shape) == 4
+        and x.shape[0] == 1
+        and options["auto_pad"] in ("explicit", "valid")
+        and options["pads_begin"] == options["pads_end"]
+        and set(options.get("dilations", [1])) == {1}
+        and options.get("rounding_type", "floor") == "floor"
+        and max(options["strides"]) <= MAX_STRIDE
+    )
+    return (tuple(options["strides"]), tuple(options["pads_begin"])) if is_plain else None
+
+
+def _max_pool(value: ov.Output) -> Match | None:
+    node = value.node
+    if node.get_type_name() != "MaxPool" or not (window := _window(node)):
+        return None
+    _, channels, height, width = (x := node.input_value(0)).shape
+    kernel = tuple(node.get_attributes()["kernel"])
+    return Match(MaxPool(channels, height, width, kernel, *window), x)
 
 
 def _activation(node: ov.Node) -> Match | None:

@@ -31,7 +31,7 @@ class VariationalLayer(nn.Module):
             raise InputError(f"prior_std must be positive and finite, got {prior_std}.")
         self.prior_std = prior_std
         bound = math.prod(shape[1:]) ** -0.5
-        rho = _inverse_softplus(torch.tensor(INITIAL_STD)).item()
+        rho = inverse_softplus(torch.tensor(INITIAL_STD)).item()
         self.weight_mean = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.weight_rho = nn.Parameter(torch.full(shape, rho))
         self.bias_mean = nn.Parameter(torch.zeros(shape[0])) if bias else None
@@ -80,7 +80,7 @@ class VariationalLayer(nn.Module):
         ):
             if mean is not None and rho is not None and value is not None:
                 mean.copy_(value)
-                rho.copy_(_inverse_softplus((relative_std * value.abs()).clamp(min=_SMALLEST_STD)))
+                rho.copy_(inverse_softplus((relative_std * value.abs()).clamp(min=_SMALLEST_STD)))
         return self
 
 
@@ -210,5 +210,5 @@ def _random_signs(like: Tensor, channel_axis: int) -> Tensor:
     return like.new_empty(shape).bernoulli_(0.5) * 2 - 1
 
 
-def _inverse_softplus(std: Tensor) -> Tensor:
+def inverse_softplus(std: Tensor) -> Tensor:
     return std + torch.log(-torch.expm1(-std))
