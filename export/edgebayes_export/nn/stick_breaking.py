@@ -48,8 +48,8 @@ class StickBreakingLayer(VariationalLayer):
         nn.init.kaiming_uniform_(self.weight_mean)
         blocks = shape[0] // units
         self.gate_logit = nn.Parameter(torch.full((blocks, gates), _INITIAL_GATE_LOGIT))
-        # Sticks start long, so that the last block has a prior probability of about 1/e.
-        self.stick_log_a = nn.Parameter(torch.full((blocks,), math.log(blocks)))
+        # Sticks start so long that the last block has a prior probability of about 1%.
+        self.stick_log_a = nn.Parameter(torch.full((blocks,), math.log(blocks / 5)))
         self.stick_log_b = nn.Parameter(torch.zeros(blocks))
         self.register_buffer("temperature", torch.tensor(TEMPERATURES[0]), persistent=False)
         self._rivals: Tensor | None = None
