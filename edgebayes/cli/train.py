@@ -5,7 +5,7 @@ from click.core import ParameterSource
 
 from edgebayes.cli._options import output_option, quiet_option
 
-_FOR_MEDIA = ("method", "video_backbone", "audio_backbone", "fine_tune")
+_FOR_MEDIA = ("method", "pack", "video_backbone", "audio_backbone", "fine_tune")
 _FOR_SEQUENCES = ("name", "skeleton", "rate", "lags", "states")
 
 
@@ -24,10 +24,15 @@ def _parse_rates(
 @output_option
 @click.option(
     "--method",
-    type=click.Choice(["variational", "dropout", "deterministic"]),
+    type=click.Choice(["variational", "lwta", "dropout", "deterministic"]),
     default="variational",
     show_default=True,
-    help="The kind of head.",
+    help="The kind of head. lwta gives the smallest.",
+)
+@click.option(
+    "--pack/--no-pack",
+    default=None,
+    help="Store the head's weights in a few bits each.  [default: for lwta]",
 )
 @click.option("--video-backbone", help="A timm name, a model file, or 'none'.")
 @click.option("--audio-backbone", help="A Whisper name, a model file, or 'none'.")

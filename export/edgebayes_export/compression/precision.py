@@ -16,6 +16,7 @@ _WIDEST_STD_STEP = 0.5  # nats, at which a deviation may be off by 28%
 _NARROWEST_STD_RANGE = 1e-3  # nats
 _SIGNIFICANT_BITS = 24  # of float32
 _LARGEST_ROUNDING_ERROR = 0.1  # over the size of the means, both as root mean squares
+_LARGEST_POINT_ERROR = 0.15  # these are packed only where real features will judge the result
 
 
 def fraction_bits(std: Floats) -> int:
@@ -51,7 +52,8 @@ class Precision:
         magnitude = math.frexp(float(np.abs(mean).max(initial=0)))[1]
         most = _SIGNIFICANT_BITS - magnitude
         places = min(-magnitude if rule is None else rule, most)
-        allowed = _LARGEST_ROUNDING_ERROR * np.linalg.norm(mean.astype(np.float64))
+        share = _LARGEST_POINT_ERROR if std is None else _LARGEST_ROUNDING_ERROR
+        allowed = share * np.linalg.norm(mean.astype(np.float64))
         while np.linalg.norm(_multiples(mean, places) * 2.0**-places - mean) > allowed:
             places += 1
 

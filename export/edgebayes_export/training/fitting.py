@@ -1,18 +1,23 @@
-"""Fits one head to features: a fixed projection, then the paper's three layers."""
+"""Fits one head to features: a fixed projection, then the paper's three layers or SB-LWTA."""
 
 import math
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edgebayes.bundle import Dense, Floats, LayerHead
+from edgebayes.bundle import Dense, Floats, Head, LayerHead
 from edgebayes.dataset.table import Indices, Table
 from edgebayes.fusion.evidence import Numbers
 from edgebayes_export.lowering import lower_head
 from edgebayes_export.nn import VariationalLinear, elbo, three_layer_head
-from edgebayes_export.nn.heads import Method
+from edgebayes_export.training import lwta
+from edgebayes_export.training.packing import pack_head
+
+Method = Literal["variational", "lwta", "dropout", "deterministic"]
+BAYESIAN_METHODS = ("variational", "lwta")
 
 _BATCH = 128
 _EPOCHS = 25
@@ -48,7 +53,7 @@ class Fit:
     kl: float
 
 
-def principal_components(rows: Rows, scale: Floats) -> Dense:
+def principal_components(rows: Rows, scale: Floats, method: Method) -> Dense:
     """The projection of scaled features onto their main directions, at unit mean variance.
 
     A few hundred clips span few directions, and a head on those alone trains many times faster.
@@ -60,6 +65,8 @@ def principal_components(rows: Rows, scale: Floats) -> Dense:
     _, sizes, directions = torch.svd_lowrank(centred, rank, niter=2)
     spread = max(float(sizes.square().mean().sqrt()) / math.sqrt(len(sample)), 1e-6)
     weight = np.ascontiguousarray(directions.T.numpy() * scale / np.float32(spread))
+    if method == "lwta":
+        weight = weight[: lwta.components(rows.classes)]
     return Dense(weight, -(weight @ mean))
 
 
@@ -71,11 +78,7 @@ def project(projection: Dense, features: Floats) -> Tensor:
 def fit_head(rows: Rows, projection: Dense, method: Method, kl_weight: float) -> Fit:
     """Minimise the negative ELBO, which for point weights is the cross-entropy."""
     inputs, labels = project(projection, rows.features), torch.from_numpy(rows.labels)
-    width = int(np.clip(2 * rows.classes, 128, 512))
-    head = three_layer_head(inputs.shape[1], rows.classes, (width, width // 2), method)
-    for layer in head:
-        if isinstance(layer, VariationalLinear):
-            _scale_prior(layer)
+    head = _untrained_head(inputs.shape[1], rows.classes, method)
 
     # The windows of one clip overlap, so the evidence amounts to its clips and no more.
     clips = max(1, round(rows.weights.sum()))
@@ -83,7 +86,9 @@ def fit_head(rows: Rows, projection: Dense, method: Method, kl_weight: float) ->
     optimiser = torch.optim.Adam(parameter_groups(head, _LEARNING_RATE), fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     batches = torch.multinomial(torch.from_numpy(rows.weights), steps * _BATCH, replacement=True)
-    for batch in batches.view(steps, _BATCH):
+    for step, batch in enumerate(batches.view(steps, _BATCH)):
+        if method == "lwta":
+            lwta.advance(head, step, steps)
         optimiser.zero_grad()
         elbo(head(inputs[batch]), labels[batch], head, clips, kl_weight).loss.backward()
         optimiser.step()
@@ -94,9 +99,27 @@ def fit_head(rows: Rows, projection: Dense, method: Method, kl_weight: float) ->
     return Fit(head, float(terms.negative_log_likelihood), float(terms.kl))
 
 
-def lower(projection: Dense, module: nn.Module) -> LayerHead:
-    components, features = projection.weight_mean.shape
-    return LayerHead(features, (projection, *lower_head(module, components).layers))
+def finish(
+    projection: Dense, module: nn.Module, features: Floats, pack: bool
+) -> tuple[Head, dict[str, Any] | None]:
+    """The head for a bundle, and if it is packed, what that did on its training `features`."""
+    components, width = projection.weight_mean.shape
+    head = LayerHead(width, (projection, *lower_head(module, components).layers))
+    if not pack:
+        return head, None
+    compressed = pack_head(head, features)
+    return compressed.head, compressed.report()
+
+
+def _untrained_head(components: int, classes: int, method: Method) -> nn.Module:
+    if method == "lwta":
+        return lwta.untrained_head(components, classes)
+    width = int(np.clip(2 * classes, 128, 512))
+    head = three_layer_head(components, classes, (width, width // 2), method)
+    for layer in head:
+        if isinstance(layer, VariationalLinear):
+            _scale_prior(layer)
+    return head
 
 
 @torch.no_grad()
@@ -109,9 +132,10 @@ def _scale_prior(layer: VariationalLinear) -> None:
 
 
 def parameter_groups(head: nn.Module, rate: float) -> list[dict[str, object]]:
-    """Deviations move on a logarithmic scale, so they need larger steps than the means."""
+    """Deviations, gates and sticks move on logarithmic scales, so they need larger steps."""
     named = list(head.named_parameters())
+    slow = ("weight", "bias", "mean")
     return [
-        {"params": [value for name, value in named if not name.endswith("rho")], "lr": rate},
-        {"params": [value for name, value in named if name.endswith("rho")], "lr": 10 * rate},
+        {"params": [value for name, value in named if name.endswith(slow)], "lr": rate},
+        {"params": [value for name, value in named if not name.endswith(slow)], "lr": 10 * rate},
     ]

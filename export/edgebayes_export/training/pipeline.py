@@ -21,7 +21,8 @@ from edgebayes.files import StrPath, check_writable
 from edgebayes.progress import Reporter
 from edgebayes_export.backbones.pretrained import DEFAULT_AUDIO_BACKBONE, DEFAULT_VIDEO_BACKBONE
 from edgebayes_export.backbones.settings import ModelChoice, Pretrained
-from edgebayes_export.nn.heads import Method
+from edgebayes_export.compression import summarise_report
+from edgebayes_export.training.fitting import BAYESIAN_METHODS, Method
 from edgebayes_export.training.scaling import feature_scale
 from edgebayes_export.training.selection import select_head
 from edgebayes_export.training.sensors import Sensors, observe_with_backbones, survey_clips
@@ -36,6 +37,7 @@ def train(
     output: StrPath,
     *,
     method: Method = "variational",
+    pack: bool | None = None,
     video_backbone: ModelChoice | None = DEFAULT_VIDEO_BACKBONE,
     audio_backbone: ModelChoice | None = DEFAULT_AUDIO_BACKBONE,
     window: float | None = None,
@@ -50,8 +52,11 @@ def train(
     `fine_tune` also trains so many last blocks of each timm or Whisper backbone, and keeps those
     that then do better on held-out groups. The bundle's `provenance` reports what was chosen and
     measured.
+
+    `pack` stores a Bayesian head in a few bits a weight, which is the default for "lwta".
     """
-    _check_settings(method, window, fine_tune, seed)
+    pack = method == "lwta" if pack is None else pack
+    _check_settings(method, pack, window, fine_tune, seed)
     check_writable(output)
     reporter = Reporter(quiet)
     examples = list_clips(clips)
@@ -80,7 +85,9 @@ def train(
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
         with _threads_for(labels):
-            bundle, held_out = _fit_heads(labels, sensors, table, method, provenance, reporter)
+            bundle, held_out = _fit_heads(
+                labels, sensors, table, method, pack, provenance, reporter
+            )
         if splits:
             usable = dataclasses.replace(sensors, observed=observed)
             bundle, table, held_out = try_tuning(bundle, table, held_out, usable, splits, reporter)
@@ -108,17 +115,20 @@ def _fit_heads(
     sensors: Sensors,
     table: Table,
     method: Method,
+    pack: bool,
     provenance: dict[str, Any],
     reporter: Reporter,
 ) -> tuple[Bundle, dict[str, HeldOut]]:
-    modalities, held_out, heads = {}, {}, {}
+    modalities, held_out = {}, {}
+    heads: dict[str, dict[str, Any]] = {}
     for name, column in table.columns.items():
         seen = np.unique(table.labels[column.rows])
         if len(seen) < 2 or len(np.unique(table.folds[column.rows])) < 2:
             reporter.warn(f"Too few labels or groups have {name} to learn from, so it is left out.")
             continue
         spec, backbone = sensors.backbones[name]
-        selected = select_head(name, table, feature_scale(spec, table, column), method, reporter)
+        scale = feature_scale(spec, table, column)
+        selected = select_head(name, table, scale, method, pack, reporter)
         blind_to = tuple(np.setdiff1d(np.arange(len(labels)), seen).tolist())
         modalities[name] = Modality(spec, selected.head, backbone, Trust(blind_to=blind_to))
         held_out[name] = selected.held_out
@@ -131,6 +141,9 @@ def _fit_heads(
             f"{name}: negative log-likelihood {selected.fit.negative_log_likelihood:.3f} and "
             f"KL {selected.fit.kl:.3f} nats a clip, at a KL weight of {selected.kl_weight:g}."
         )
+        if selected.compression:
+            heads[name]["compression"] = selected.compression
+            reporter.note(f"{name}: {summarise_report(selected.compression)}")
     for index, label in enumerate(labels):
         if all(index in modality.trust.blind_to for modality in modalities.values()):
             raise InputError(f"No sensor has usable clips of both {label!r} and another label.")
@@ -139,9 +152,13 @@ def _fit_heads(
     return bundle, held_out
 
 
-def _check_settings(method: str, window: float | None, fine_tune: int, seed: int) -> None:
+def _check_settings(
+    method: str, pack: bool, window: float | None, fine_tune: int, seed: int
+) -> None:
     if method not in get_args(Method):
         raise InputError(f"method must be one of {get_args(Method)}, got {method!r}.")
+    if pack and method not in BAYESIAN_METHODS:
+        raise InputError(f"Packing needs the variances of {BAYESIAN_METHODS}, got {method!r}.")
     if window is not None and not 0.25 <= window <= MAX_WINDOW_SECONDS:
         raise InputError(f"window must be 0.25 to {MAX_WINDOW_SECONDS:g} seconds, got {window}.")
     if type(fine_tune) is not int or fine_tune < 0:

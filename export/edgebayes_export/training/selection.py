@@ -1,17 +1,26 @@
 """Chooses a head's KL weight out of fold, and keeps the held-out logits for calibration."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from edgebayes.bundle import Floats, LayerHead
+from edgebayes.bundle import Floats, Head
 from edgebayes.calibration import SAMPLES, HeldOut, rows_to_score
 from edgebayes.calibration.scaling import cautious_loss, fit_temperature
 from edgebayes.dataset import Table
-from edgebayes.head import NativeEngine, Sampling, softmax
+from edgebayes.head import Sampling, softmax
+from edgebayes.head.engines import open_engine
 from edgebayes.progress import Reporter
-from edgebayes_export.nn.heads import Method
-from edgebayes_export.training.fitting import Fit, Rows, fit_head, lower, principal_components
+from edgebayes_export.training.fitting import (
+    BAYESIAN_METHODS,
+    Fit,
+    Method,
+    Rows,
+    finish,
+    fit_head,
+    principal_components,
+)
 
 # The KL term is divided by the number of clips, so the weight at which a head collapses grows with
 # it. Small sets need a weight far below the untempered 1.
@@ -20,36 +29,45 @@ _KL_WEIGHTS_A_CLIP = (2e-4, 5e-5, 1e-5)
 
 @dataclass(frozen=True)
 class Selected:
-    """The head fitted to all rows at the best `kl_weight`, and what that weight gave held out."""
+    """The head fitted to all rows at the best `kl_weight`, and what that weight gave held out.
 
-    head: LayerHead
+    `compression` is the report on a packed head.
+    """
+
+    head: Head
     fit: Fit
     kl_weight: float
     held_out: HeldOut
+    compression: dict[str, Any] | None
 
 
 def select_head(
-    name: str, table: Table, scale: Floats, method: Method, reporter: Reporter
+    name: str, table: Table, scale: Floats, method: Method, pack: bool, reporter: Reporter
 ) -> Selected:
-    """Cross-validate the head of modality `name`, whose features count by `scale` (F,)."""
+    """Cross-validate the head of modality `name`, whose features count by `scale` (F,).
+
+    With `pack`, each fold's head is packed too, so that the logits are those of what ships.
+    """
     column, rows = table.columns[name], Rows.of(table, name)
     folds = table.folds[column.rows]
     scored = np.flatnonzero(np.isin(column.rows, rows_to_score(table, column)))
-    kl_weights = _kl_weights(rows.weights.sum()) if method == "variational" else [0.0]
+    kl_weights = _kl_weights(rows.weights.sum()) if method in BAYESIAN_METHODS else [0.0]
     logits = np.empty((len(kl_weights), len(scored), SAMPLES, table.classes), np.float32)
     for fold in reporter.track(np.unique(folds), f"Folds, {name}", len(np.unique(folds))):
         training, here = rows[np.flatnonzero(folds != fold)], folds[scored] == fold
-        projection = principal_components(training, scale)
+        projection = principal_components(training, scale, method)
         for index, kl_weight in enumerate(kl_weights):
-            head = lower(projection, fit_head(training, projection, method, kl_weight).module)
-            engine = NativeEngine(head, Sampling(SAMPLES, stream=int(fold)))
+            module = fit_head(training, projection, method, kl_weight).module
+            head, _ = finish(projection, module, training.features, pack)
+            engine = open_engine(head, Sampling(SAMPLES, stream=int(fold)))
             logits[index, here] = engine.logits(rows.features[scored[here]])
 
     best = int(np.argmin([_calibrated_loss(candidate, rows[scored]) for candidate in logits]))
-    projection = principal_components(rows, scale)
+    projection = principal_components(rows, scale, method)
     fit = fit_head(rows, projection, method, kl_weights[best])
     held_out = HeldOut(column.rows[scored], logits[best].copy(), scale)
-    return Selected(lower(projection, fit.module), fit, kl_weights[best], held_out)
+    head, compression = finish(projection, fit.module, rows.features, pack)
+    return Selected(head, fit, kl_weights[best], held_out, compression)
 
 
 def calibrated(logits: Floats, rows: Rows) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from edgebayes.bundle import Bundle, Floats, Modality
+from edgebayes.bundle import Bundle, Floats, Modality, PackedHead
 from edgebayes.calibration import SAMPLES, HeldOut
 from edgebayes.dataset import Column, Example, Table, observe_clips, tabulate
 from edgebayes.dataset.table import Indices
@@ -22,7 +22,7 @@ from edgebayes.head import Sampling
 from edgebayes.head.engines import open_engine
 from edgebayes.progress import Reporter
 from edgebayes_export.backbones.pretrained import convert
-from edgebayes_export.training.fitting import Fit, Rows, fit_head, lower, principal_components
+from edgebayes_export.training.fitting import Fit, Rows, finish, fit_head, principal_components
 from edgebayes_export.training.sensors import Sensors
 from edgebayes_export.training.tuning.descent import Lesson, descend
 from edgebayes_export.training.tuning.recording import Recording
@@ -73,6 +73,7 @@ def try_tuning(
         findings[name] |= dataclasses.asdict(verdict)
         if verdict.kept:
             kept[name], heads[name] = candidate, heads[name] | terms
+            heads[name].pop("compression", None)  # it was measured on the frozen head
             scored[name] = dataclasses.replace(frozen[name], logits=logits)
 
     provenance = bundle.provenance | {"heads": heads, "fine_tuning": findings}
@@ -105,7 +106,7 @@ class _Trial:
         own = table.columns[name].rows
         rows = Rows.of(table, name)[np.flatnonzero(~self.spared[own])]
         kl_weight = provenance["heads"][name]["kl_weight"]
-        projection = principal_components(rows, scale)
+        projection = principal_components(rows, scale, provenance["method"])
         head = fit_head(rows, projection, provenance["method"], kl_weight).module
 
         labels = dict(zip(table.clips[own[~self.spared[own]]], rows.labels.tolist(), strict=True))
@@ -131,7 +132,10 @@ class _Trial:
             f"KL {fit.kl:.3f} nats a clip."
         )
         backbone = convert(split.name, split.cpu().whole, recording.example, half_weights=True)
-        return replace(modality, backbone=backbone, head=lower(projection, fit.module)), fit
+        tuned, _ = finish(
+            projection, fit.module, rows.features, isinstance(modality.head, PackedHead)
+        )
+        return replace(modality, backbone=backbone, head=tuned), fit
 
     def observe(
         self, tuned: Mapping[str, Modality], rows: Indices, title: str
