@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from edgebayes import compiled_cache
 from edgebayes.bundle import Graph
 from edgebayes.errors import BundleError, DeviceError
+from edgebayes.stopwatch import stage
 
 # Importing OpenVINO sends a usage event unless this is set first.
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
@@ -71,6 +72,7 @@ class CompiledGraph:
 
     def __init__(self, graph: Graph, device: str = "CPU", threads: int | None = None) -> None:
         self.device = device
+        self._graph = graph
         key = id(graph), device, threads  # a pool holds on to its graph, so the id stays its own
         self._pool = _pools.get(key) or _pools.setdefault(key, _Pool(graph, device, threads))
         self.inputs: list[ov.Output] = self._pool.compiled.inputs
@@ -83,7 +85,8 @@ class CompiledGraph:
             recording.append(inputs[0].copy())
         request = self._pool.take()
         try:
-            return request.infer(inputs, share_inputs=True)[0]
+            with stage("graph", self._graph):
+                return request.infer(inputs, share_inputs=True)[0]
         except RuntimeError as error:
             shapes = ", ".join(str(array.shape) for array in inputs)
             kind = BundleError if self.device == "CPU" else DeviceError

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from edgebayes.bundle import Windowing
 from edgebayes.features.observation import Track, Window
+from edgebayes.stopwatch import stage
 
 _SLACK = 0.1  # seconds; codecs pad a track by about this much, which earns no window of its own
 
@@ -21,12 +22,17 @@ def slide(
 
     def read_until(time: float) -> float:
         for name, track in tracks.items():
-            while track.end < time and (item := next(readers[name], None)) is not None:
-                track.push(item)
+            with stage("decoding"):
+                while track.end < time and (item := next(readers[name], None)) is not None:
+                    with stage("preprocessing", name):
+                        track.push(item)
         return max(track.end for track in tracks.values())
 
     def observe(start: float, end: float) -> Window:
-        observations = {name: track.observe(start, end) for name, track in tracks.items()}
+        observations = {}
+        for name, track in tracks.items():
+            with stage("preprocessing", name):
+                observations[name] = track.observe(start, end)
         return Window(round(start, 6), round(end, 6), observations)
 
     for index in itertools.count():
