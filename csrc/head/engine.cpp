@@ -82,8 +82,15 @@ class Engine::Run {
 
   const Workspace& workspace() const { return workspace_; }
 
-  // Calls `consume(row, logits, first sample)` for each chunk of each row. Returns one bit per row:
-  // whether it failed, because its values were not finite or reduced precision proved unsafe.
+  // The logits of the current chunk, as rows or in whichever layout they have.
+  const Rows& logits() { return rows(); }
+  template <class Visit>
+  void visit_logits(const Visit& visit) const {
+    in_planes_ ? visit(planes_) : visit(rows_);
+  }
+
+  // Calls `consume(row, first sample)` for each chunk of each row. Returns one bit per row: whether
+  // it failed, because its values were not finite or reduced precision proved unsafe.
   template <class Consume>
   uint32_t operator()(const Consume& consume) {
     if (!run_shared()) return ~0u;
@@ -93,8 +100,8 @@ class Engine::Run {
       drawn_ = 0;
       for (int row = 0; row < shared_.count; ++row) {
         if (failed >> row & 1) continue;
-        if (const auto logits = run_chunk(row, std::min(plan_.chunk, samples - sample_))) {
-          consume(row, *logits, sample_);
+        if (run_chunk(row, std::min(plan_.chunk, samples - sample_))) {
+          consume(row, sample_);
         } else {
           failed |= 1u << row;
         }
@@ -122,20 +129,24 @@ class Engine::Run {
     return true;
   }
 
-  // One row's logits for the current chunk, or none if it failed.
-  std::optional<Rows> run_chunk(int row, int samples) {
+  // Takes one row to its logits for the current chunk. Returns false if it failed.
+  bool run_chunk(int row, int samples) {
     context_.used_reduced = reduced_ >> row & 1;
     context_.overflowed = false;
     size_t index = plan_.first_noisy;
-    const float* values = row_of(shared_, row);
+    float* values = row_of(shared_, row);
     start(workspace_.activations, samples, shared_.width);
     in_planes_ = index < plan_.steps.size() && plan_.steps[index].in_planes;
     if (local_) {
-      const float* std = row_of(like(shared_, workspace_.shared_std), row);
+      float* std = row_of(like(shared_, workspace_.shared_std), row);
       if (!in_planes_) {
         kernels_.expand(*local_, values, std, draws(index++), rows_, context_);
+      } else if (plan_.steps[index].fused) {
+        if (!is_finite(values) || !is_finite(std)) return false;
+        planes_ = drawn(index++);
+        unfinished_ = {{}, values, std, local_->rectify, {}};
       } else if (!kernels_.expand_planes(values, std, local_->rectify, drawn(index++), planes_)) {
-        return std::nullopt;
+        return false;
       }
     } else if (in_planes_) {
       kernels_.repeat(values, planes_);
@@ -144,10 +155,15 @@ class Engine::Run {
         std::copy_n(values, padded(rows_.width), row_of(rows_, sample));
       }
     }
-    if (!apply(index, plan_.steps.size())) return std::nullopt;
-    if (!kernels_.scale_and_check(1 / engine_.sampling_.temperature, rows())) return std::nullopt;
+    if (!apply(index, plan_.steps.size())) return false;
     reduced_ |= uint32_t{context_.used_reduced} << row;
-    return rows_;
+    const float factor = 1 / engine_.sampling_.temperature;
+    return in_planes_ ? kernels_.scale_planes(factor, planes_)
+                      : kernels_.scale_and_check(factor, rows_);
+  }
+
+  bool is_finite(float* moment) const {
+    return kernels_.scale_and_check(1, rows_in(moment, 1, shared_.width));
   }
 
   void start(float* const* buffers, int count, int width) {
@@ -220,8 +236,10 @@ class Engine::Run {
   }
 
   bool run(const SparseWeights& layer, size_t index) {
-    const Planes in = planes();
-    return kernels_.sparse(layer, in, drawn(index), next_planes(layer.outputs), workspace_.sparse);
+    SparseInput in = std::exchange(unfinished_, {});
+    in.values = planes();
+    return kernels_.sparse(layer, in, drawn(index), next_planes(layer.outputs),
+                           context_.scratch.sparse);
   }
 
   bool run(const ConvolutionWeights& layer, size_t index) {
@@ -241,7 +259,9 @@ class Engine::Run {
   }
 
   bool run(const Winners& layer, size_t index) {
-    return kernels_.winners(layer, drawn(index), planes());
+    if (!plan_.steps[index].fused) return kernels_.winners(layer, drawn(index), planes());
+    unfinished_.contests = drawn(index);
+    return true;
   }
 
   bool run(const Affine& layer, size_t) {
@@ -274,8 +294,9 @@ class Engine::Run {
   float* const* buffers_ = nullptr;  // the two that `rows_` takes turns in
   Rows rows_{};
   Planes planes_{};
-  bool in_planes_ = false;  // which of the two holds the current values
-  Rows shared_{};           // what each row's samples start from: their mean, if `local_`
+  bool in_planes_ = false;    // which of the two holds the current values
+  SparseInput unfinished_{};  // what fused steps leave to the sparse one that follows
+  Rows shared_{};             // what each row's samples start from: their mean, if `local_`
   const DenseWeights* local_ = nullptr;  // the first noisy layer, if it is run by its moments
   uint32_t reduced_ = 0;                 // one bit per row: whether it has used reduced precision
   int sample_ = 0;                       // the first of the current chunk
@@ -327,7 +348,8 @@ void Engine::refuse(const Batch& batch, size_t row) const {
 
 void Engine::logits(const Batch& batch, float* out) const {
   for_each_band(batch, [&](Run run, size_t first) {
-    return run([&](int row, Rows logits, int sample) {
+    return run([&](int row, int sample) {
+      Rows logits = run.logits();
       if (passes() == 1) logits = {logits.data, 0, samples(), classes()};
       write_rows(logits, out + ((first + row) * samples() + sample) * classes());
     });
@@ -337,12 +359,12 @@ void Engine::logits(const Batch& batch, float* out) const {
 void Engine::summarise(const Batch& batch, const Summaries& out) const {
   for_each_band(batch, [&](Run run, size_t first) {
     std::optional<Tally> tallies[kBand];
-    return run([&](int row, const Rows& logits, int sample) {
+    return run([&](int row, int sample) {
       double* totals = run.workspace().totals + size_t(row) * padded(classes());
       Tally& tally = sample ? *tallies[row] : tallies[row].emplace(kernels_, classes(), totals);
-      kernels_.softmax(logits);
-      tally.add(logits);
-      if (sample + logits.count == passes()) tally.write(out, first + row, logits.data);
+      run.visit_logits([&](const auto& logits) { tally.add_logits(logits); });
+      if (sample + plan_.chunk >= passes())
+        tally.write(out, first + row, run.workspace().activations[0]);
     });
   });
 }

@@ -16,6 +16,8 @@ constexpr int kTileVectors = 8, kPackedTileVectors = 4;
 // Layers up to this width fit one row of padding and get a kernel of their own.
 constexpr int kNarrow = 16;
 
+// Samples go through the head in chunks of at most this many, which stay in the cache.
+constexpr int kChunk = 64;
 // Up to this many inputs of a batch go through the head together.
 constexpr int kBand = 32;
 
@@ -115,10 +117,11 @@ struct DenseWeights {
   const float* drawn_std;                 // (outputs, padded inputs), only to draw whole weights
   const uint64_t* read;  // one bit per input: whether any of its weights is not zero
   bool noisy;
-  bool exact;                     // winners follow, which a rough square root could flip
-  bool rectify;                   // applies the ReLU that follows
-  const PackedWeights* packed;    // for one row; null if that always needs float32
-  const SampledWeights* sampled;  // for many rows; likewise
+  bool exact;                         // winners follow, which a rough square root could flip
+  bool rectify;                       // applies the ReLU that follows
+  const ScatteredWeights* scattered;  // for one row, in place of the matrices; null unless sparse
+  const PackedWeights* packed;        // for one row; null if that always needs float32
+  const SampledWeights* sampled;      // for many rows; likewise
   Budget budget;
 };
 
@@ -134,6 +137,7 @@ struct Scratch {
   float *centre, *base_mean, *base_variance;               // (units)
   float *deviation_step, *square_step;                     // (blocks)
   float *deviation_scale, *square_scale;                   // (blocks), the reciprocals of the steps
+  float* sparse;  // (a block of inputs and the outputs, twice kSparseTile)
 };
 
 struct Context {
@@ -186,12 +190,17 @@ struct Kernels {
   // These return whether their results are finite.
   bool (*expand_planes)(const float* mean, const float* std, bool rectify, const Planes& draws,
                         const Planes& out);
-  bool (*sparse)(const SparseWeights&, const Planes& in, const Planes& draws, const Planes& out,
+  bool (*sparse)(const SparseWeights&, const SparseInput&, const Planes& draws, const Planes& out,
                  float* room);
   bool (*convolve)(const ConvolutionWeights&, const Planes& padded_in, const Planes& draws,
                    const Planes& out, int threads);
   bool (*winners)(const Winners&, const Planes& draws, const Planes&);
 
+  bool (*scale_planes)(float factor, const Planes&);
+
+  // Adds the softmax of each sample to `total`, and returns their summed entropies. It overwrites
+  // the logits.
+  double (*tally_planes)(const Planes& logits, double* total);
   void (*pad_maps)(const Window&, const Planes& in, const Planes& out);
   void (*max_pool)(const Window&, const Planes& in, const Planes& out);
 };

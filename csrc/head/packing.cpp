@@ -277,6 +277,16 @@ const SampledWeights* pack_sampled(const Matrix& mean, const Factored& factored,
                      independent_inputs};
 }
 
+// By measurement, a link costs as much as 7 weights of the float32 matrices, or 12 where those may
+// be packed, and an input as much as 8 links.
+bool is_cheaper_scattered(const Dense& layer, const Pattern& pattern, const Placement& placement) {
+  const bool by_moments =
+      placement.shared_input && !placement.draw_weights && has_noisy_weights(layer);
+  return by_moments && layer.outputs <= kWidestSparse &&
+         (placement.budget ? 12 : 7) * (pattern.links + 8 * pattern.read.size()) <
+             pattern.read.size() * layer.outputs;
+}
+
 const uint64_t* mask_of(const std::vector<int>& inputs, int width, Arena& arena) {
   uint64_t* mask = arena.allocate<uint64_t>(blocks_in(width));
   for (const int input : inputs) mask[input / kBlock] |= uint64_t{1} << input % kBlock;
@@ -293,12 +303,18 @@ DenseWeights pack(const Dense& layer, const Placement& placement, int lanes, Are
   weights.inputs = layer.inputs;
   weights.outputs = layer.outputs;
   weights.noisy = is_noisy(layer);
-  weights.mean = pack_floats(mean, lanes, arena);
-  weights.read = mask_of(Pattern(layer).read, layer.inputs, arena);
+  const Pattern pattern(layer);
+  weights.read = mask_of(pattern.read, layer.inputs, arena);
   weights.bias_mean = arena.per_unit(layer.outputs, layer.bias_mean);
   float* bias_variance = arena.per_unit(layer.outputs, layer.bias_std);
   std::transform(bias_variance, bias_variance + layer.outputs, bias_variance, squared<float>);
   weights.bias_variance = bias_variance;
+  if (is_cheaper_scattered(layer, pattern, placement)) {
+    weights.scattered = pack_scattered(layer, arena);
+    return weights;
+  }
+
+  weights.mean = pack_floats(mean, lanes, arena);
   if (!has_noisy_weights(layer)) return weights;
 
   if (placement.draw_weights) {

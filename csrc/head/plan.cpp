@@ -11,11 +11,10 @@
 namespace edgebayes::head {
 namespace {
 
-// Planes hold at least kMostLanes samples, however few are asked for: 512 MiB of these draws.
+// Planes hold kMostLanes samples however few are asked for, so this many draws take 512 MiB.
 constexpr size_t kMostPlaneDraws = 1 << 23;
 // Heads with more values in a pass than this take their samples one vector at a time.
 constexpr size_t kLargePass = 1 << 20;
-constexpr int kWidestSparse = 1 << 16;
 
 bool is_relu(const std::vector<Layer>& layers, size_t index) {
   const auto* activation =
@@ -41,13 +40,14 @@ struct Arrival {
 bool is_cheaper_sparse(const Dense& layer, const Pattern& pattern, const Arrival& arrival) {
   if (std::max(layer.inputs, layer.outputs) > kWidestSparse) return false;
   const double weights = double(layer.inputs) * layer.outputs, linked = 2. * pattern.links;
-  const double transposing = 32. * (layer.inputs + layer.outputs);
-  const double in_rows = layer.outputs <= kNarrow ? 1.3 * weights
-                                                  : 1.5 * arrival.alive * pattern.read.size() *
-                                                        (padded(layer.outputs) + 32);
+  const double transposing = 4. * (layer.inputs + layer.outputs);
+  const double alive = arrival.alive * pattern.read.size();
+  const double in_rows = layer.outputs <= kNarrow
+                             ? 1.3 * weights
+                             : 0.85 * alive * (padded(layer.outputs) + 32) + 0.1 * weights;
   if (arrival.in_planes) return linked < in_rows + transposing;
-  // Rows may get by with 16 bits, at a third of the cost.
-  return linked + transposing < in_rows / 2 && linked < weights / 2;
+  // Rows may get by with 16 bits.
+  return linked + transposing < 0.6 * in_rows && linked < weights / 2;
 }
 
 // Whether each layer gives planes.
@@ -127,8 +127,12 @@ Plan::Plan(int features, const std::vector<Layer>& layers, const Sampling& sampl
       weights.exact = index < after_planes;
       step.layer = weights;
       step.draws = step.width = dense->outputs;
+      if (weights.scattered) widest_sparse = std::max(widest_sparse, step.width);
       takes_planes = false;
       independent = shared;
+      if (!shared || weights.noisy)
+        widest_dense =
+            std::max({widest_dense, step.width, shared && !weights.drawn_std ? 0 : inputs});
       if (weights.drawn_std) widest_sampled = std::max(widest_sampled, inputs);
       bytes_per_row += dense->outputs * (shared ? 2. : 0.25 * samples) * inputs;
     } else if (const auto* convolution = std::get_if<Convolution>(&layer)) {
@@ -177,15 +181,30 @@ Plan::Plan(int features, const std::vector<Layer>& layers, const Sampling& sampl
   }
   widest_shared = std::max(widest_shared, classes);
   widest_sampled = std::max(widest_sampled, classes);
+  fuse_into_sparse();
   share_out_memory(samples);
+}
+
+void Plan::fuse_into_sparse() {
+  for (size_t index = first_noisy + 1; index < steps.size(); ++index) {
+    if (!std::holds_alternative<SparseWeights>(steps[index].layer)) continue;
+    Step& before = steps[index - 1];
+    const auto* winners = std::get_if<Winners>(&before.layer);
+    before.fused |= winners && winners->units == 2 && winners->positions == 1;
+    const size_t source = index - 1 - before.fused;
+    if (source == first_noisy && steps[source].in_planes) {
+      steps[source].fused |= std::holds_alternative<DenseWeights>(steps[source].layer);
+    }
+  }
 }
 
 void Plan::share_out_memory(int samples) {
   size_t plane_draws = 0;
-  for (const Step& step : steps) plane_draws += step.in_planes ? step.draws : 0;
+  for (const Step& step : steps) plane_draws += uses_planes ? step.draws : 0;
   if (plane_draws > kMostPlaneDraws) {
-    throw std::invalid_argument("a pass may draw at most " + std::to_string(kMostPlaneDraws) +
-                                " winners and convolution weights, but this head draws " +
+    throw std::invalid_argument("with winners, maps or sparse layers a pass may draw at most " +
+                                std::to_string(kMostPlaneDraws) +
+                                " random values, but this head draws " +
                                 std::to_string(plane_draws));
   }
   const int most = plane_draws + widest_planes > kLargePass ? kMostLanes : kSparseTile;
@@ -198,7 +217,10 @@ void Plan::share_out_memory(int samples) {
 }
 
 Needs Plan::needs(size_t rows) const {
-  return {room_for(chunk, widest_sampled), room_for(rows, widest_shared), draws,
+  return {room_for(chunk, widest_sampled),
+          room_for(rows, widest_shared),
+          draws,
+          room_for(chunk, widest_dense),
           uses_planes ? std::max(room_for_planes(chunk, widest_planes),
                                  room_for_planes(rows, widest_shared_planes))
                       : 0,

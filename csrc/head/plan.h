@@ -15,7 +15,7 @@ struct Step {
       layer;
   int width = 0;           // of its output
   bool in_planes = false;  // the layout of its output and its draws
-  bool fused = false;      // a ReLU that the step before it applies
+  bool fused = false;      // a neighbour does its work: the step before a ReLU, or a sparse one
   int draws = 0;           // for each sample
   size_t draws_at = 0;     // where they start among those of a chunk
 };
@@ -38,9 +38,10 @@ struct Plan {
   double bytes_per_row = 0;
   // The most values in a row and in a plane, before the noise and after it.
   int widest_shared, widest_sampled = 1, widest_shared_planes = 0, widest_planes = 0;
-  int widest_sparse = 0;
+  int widest_dense = 1, widest_sparse = 0;  // of the layers that need scratch
 
  private:
+  void fuse_into_sparse();
   void share_out_memory(int samples);
 };
 

@@ -82,12 +82,32 @@ struct Link {
 // The links of a dense layer, block after block of inputs, and within a block pair after pair.
 struct SparseWeights {
   int outputs;
-  const int* read;  // the inputs that have a link
+  const int* read;  // the pairs of inputs, 2p and 2p + 1, that have a link
   int read_count;
   const Link *biases, *links;
   const uint8_t* sources;  // each link's input, within its block
   const uint8_t* counts;   // the number of links of each block and pair
   bool noisy, rectify;
+};
+
+// What a sparse layer is given. It finishes the steps before it as it reads, which saves writing
+// out their results.
+struct SparseInput {
+  Planes values;
+  const float *mean, *std;  // if not null, `values` are draws that these turn into samples
+  // At most one of these follows: a ReLU, or winners among pairs of inputs with these draws.
+  bool rectify;
+  Planes contests;
+};
+
+constexpr int kBundle = 4;
+
+// The same links input after input, for a single row. Each input's are filled up to whole bundles
+// with empty ones, whose targets lie beyond the padded outputs.
+struct ScatteredWeights {
+  const int* starts;  // each input's first bundle, and the end
+  const Link* links;
+  const uint16_t* targets;  // each link's first output
 };
 
 }  // namespace edgebayes::head

@@ -41,14 +41,19 @@ Pattern::Pattern(const Dense& layer) {
 }
 
 SparseWeights pack_sparse(const Dense& layer, const Pattern& pattern, Arena& arena) {
-  const int read = pattern.read.size();
+  std::vector<int> pairs;
+  for (const int input : pattern.read) {
+    if (pairs.empty() || pairs.back() != input / 2) pairs.push_back(input / 2);
+  }
+  const int read = 2 * pairs.size();
   std::vector<Link> biases, links;
   std::vector<uint8_t> sources, counts;
   for (int start = 0; start == 0 || start < read; start += kSparseBlock) {
     for (int output = 0; output < layer.outputs; output += 2) {
       const size_t before = links.size();
       for (int at = start; at < std::min(start + kSparseBlock, read); ++at) {
-        const Link link = link_of(layer, output, pattern.read[at]);
+        const int input = 2 * pairs[at / 2] + at % 2;
+        const Link link = input < layer.inputs ? link_of(layer, output, input) : Link{};
         if (!is_kept(link)) continue;
         links.push_back(link);
         sources.push_back(at - start);
@@ -59,9 +64,30 @@ SparseWeights pack_sparse(const Dense& layer, const Pattern& pattern, Arena& are
   for (int output = 0; output < layer.outputs; output += 2) {
     biases.push_back(link_at(layer.bias_mean, layer.bias_std, 1, output, layer.outputs, 0));
   }
-  return {layer.outputs,      arena.copy(pattern.read), read,
-          arena.copy(biases), arena.copy(links),        arena.copy(sources),
-          arena.copy(counts), is_noisy(layer),          false};
+  return {layer.outputs,      arena.copy(pairs), read / 2,
+          arena.copy(biases), arena.copy(links), arena.copy(sources),
+          arena.copy(counts), is_noisy(layer),   false};
+}
+
+const ScatteredWeights* pack_scattered(const Dense& layer, Arena& arena) {
+  std::vector<int> starts{0};
+  std::vector<Link> links;
+  std::vector<uint16_t> targets;
+  for (int input = 0; input < layer.inputs; ++input) {
+    for (int output = 0; output < layer.outputs; output += 2) {
+      const Link link = link_of(layer, output, input);
+      if (!is_kept(link)) continue;
+      links.push_back(link);
+      targets.push_back(output);
+    }
+    // Empty links have several targets, or each would wait for the sum before it.
+    for (; links.size() % kBundle; links.emplace_back()) {
+      targets.push_back(padded(layer.outputs) + 2 * ((input + links.size()) % kBundle));
+    }
+    starts.push_back(links.size() / kBundle);
+  }
+  return new (arena.allocate<ScatteredWeights>(1))
+      ScatteredWeights{arena.copy(starts), arena.copy(links), arena.copy(targets)};
 }
 
 ConvolutionWeights pack_convolution(const Convolution& layer, Arena& arena) {

@@ -8,6 +8,9 @@
 
 namespace edgebayes::head {
 
+// Sparse layers number their outputs in 16 bits.
+constexpr int kWidestSparse = 1 << 15;
+
 // Which weights of a dense layer are left.
 struct Pattern {
   std::vector<int> read;  // the inputs that some output reads
@@ -17,6 +20,7 @@ struct Pattern {
 };
 
 SparseWeights pack_sparse(const Dense& layer, const Pattern& pattern, Arena& arena);
+const ScatteredWeights* pack_scattered(const Dense& layer, Arena& arena);
 ConvolutionWeights pack_convolution(const Convolution& layer, Arena& arena);
 
 }  // namespace edgebayes::head

@@ -14,6 +14,16 @@ void Tally::add(const Rows& probabilities) {
   passes_ += probabilities.count;
 }
 
+void Tally::add_logits(const Rows& logits) {
+  kernels_.softmax(logits);
+  add(logits);
+}
+
+void Tally::add_logits(const Planes& logits) {
+  entropies_ += kernels_.tally_planes(logits, totals_);
+  passes_ += logits.count;
+}
+
 void Tally::write(const Summaries& out, size_t row, float* room) const {
   const double share = 1. / passes_;
   for (int index = 0; index < padded(classes_); ++index) room[index] = totals_[index] * share;

@@ -17,6 +17,9 @@ class Tally {
   Tally(const Kernels& kernels, int classes, double* totals);
 
   void add(const Rows& probabilities);
+  // These overwrite the logits.
+  void add_logits(const Rows& logits);
+  void add_logits(const Planes& logits);
   // `room` is scratch for one padded row.
   void write(const Summaries& out, size_t row, float* room) const;
 

@@ -7,14 +7,12 @@
 
 namespace edgebayes::head {
 
-// Samples go through the head in chunks of at most this many, which stay in the cache.
-constexpr int kChunk = 64;
-
 // What a workspace must hold, in values.
 struct Needs {
   size_t chunk;       // a layer's activations for a chunk of samples
   size_t band;        // a layer's activations for a band of inputs
   size_t draws;       // the draws of all layers for a chunk
+  size_t dense = 0;   // a dense layer's intermediate results for a chunk
   size_t planes = 0;  // a layer's activations, in planes
   size_t sparse = 0;  // the operands and sums of a sparse product
 };
@@ -30,7 +28,7 @@ inline size_t room_for_planes(int samples, int width) {
 
 class Workspace {
  public:
-  float *activations[2], *shared[2], *shared_std, *draws, *planes[2], *sparse;
+  float *activations[2], *shared[2], *shared_std, *draws, *planes[2];
   double* totals;
   Scratch scratch;
 
@@ -45,13 +43,14 @@ class Workspace {
  private:
   void reserve(const Needs& needs) {
     if (needs.chunk <= size_.chunk && needs.band <= size_.band && needs.draws <= size_.draws &&
-        needs.planes <= size_.planes && needs.sparse <= size_.sparse) {
+        needs.dense <= size_.dense && needs.planes <= size_.planes &&
+        needs.sparse <= size_.sparse) {
       return;
     }
     Workspace larger;
     larger.allocate({std::max(needs.chunk, size_.chunk), std::max(needs.band, size_.band),
-                     std::max(needs.draws, size_.draws), std::max(needs.planes, size_.planes),
-                     std::max(needs.sparse, size_.sparse)});
+                     std::max(needs.draws, size_.draws), std::max(needs.dense, size_.dense),
+                     std::max(needs.planes, size_.planes), std::max(needs.sparse, size_.sparse)});
     *this = std::move(larger);
   }
 
@@ -63,9 +62,10 @@ class Workspace {
   void allocate(const Needs& size) {
     size_ = size;
     const size_t blocks = std::max(size.chunk, size.band) / kBlock + std::max(kChunk, kBand);
-    allocate_each(size.chunk, activations[0], activations[1], scratch.codes, scratch.centre,
-                  scratch.base_mean, scratch.base_variance);
-    allocate_each(2 * size.chunk, scratch.products);
+    allocate_each(size.chunk, activations[0], activations[1]);
+    allocate_each(size.dense, scratch.codes, scratch.centre, scratch.base_mean,
+                  scratch.base_variance);
+    allocate_each(2 * size.dense, scratch.products);
     allocate_each(size.band, shared[0], shared[1], shared_std, totals, scratch.square,
                   scratch.spent, scratch.centre_codes, scratch.remainder_codes,
                   scratch.factor_codes);
@@ -74,7 +74,7 @@ class Workspace {
                   scratch.square_scale);
     allocate_each(size.draws, draws);
     allocate_each(size.planes, planes[0], planes[1]);
-    allocate_each(size.sparse, sparse);
+    allocate_each(size.sparse, scratch.sparse);
     allocate_each(kChunk, scratch.sample_scale);
   }
 

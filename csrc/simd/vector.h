@@ -114,11 +114,10 @@ inline Floats repeat_four(const float* source) {
 }
 
 // Two floats, over and over.
-inline Floats repeat_two(const void* source) {
-  uint64_t both;
-  __builtin_memcpy(&both, source, sizeof both);
-  using Pairs = uint64_t __attribute__((vector_size(kVectorBytes)));
-  return Floats(both - Pairs{});
+template <class Vector = Floats>
+inline Vector repeat_two(const void* source) {
+  typedef uint64_t Pairs __attribute__((vector_size(sizeof(Vector))));
+  return Vector(load<uint64_t>(source) - Pairs{});
 }
 
 // Keeps the compiler from loading a vector afresh in each instruction that uses it.

@@ -10,6 +10,7 @@ from edgebayes.bundle.record import Floats, Record, require, require_floats
 
 MAX_UNITS = 16  # in a block of winners
 MAX_STRIDE = 16
+MAX_KERNEL = 256
 # A few numbers describe any amount of work on feature maps, so the file's size does not bound it.
 MAX_MAP_VALUES = 2**22  # in the padded input, and in the output, of one layer
 MAX_MAP_OPERATIONS = 2**30  # multiplications and comparisons in one pass, over all such layers
@@ -52,10 +53,13 @@ class Convolution(Record, frozen=True, kw_only=True, tag="convolution"):
     def __post_init__(self) -> None:
         _check_gaussians(self, rank=4)
         _check_window("a convolution", self)
-        patches = self.operations // len(self.bias_mean)
         require(
-            patches <= MAX_PASS_VALUES,
-            f"a convolution's patches hold {patches:,} values, "
+            max(self.size) <= MAX_KERNEL,
+            f"a kernel may be up to {MAX_KERNEL} long and wide, got {self.size}",
+        )
+        require(
+            self.patches <= MAX_PASS_VALUES,
+            f"a convolution's patches hold {self.patches:,} values, "
             f"over the limit of {MAX_PASS_VALUES:,}",
         )
 
@@ -73,8 +77,13 @@ class Convolution(Record, frozen=True, kw_only=True, tag="convolution"):
         return len(self.bias_mean), *_places(self)
 
     @property
+    def patches(self) -> int:
+        """The values under the kernel, summed over its positions."""
+        return math.prod((self.channels, *self.size, *_places(self)))
+
+    @property
     def operations(self) -> int:
-        return self.weight_mean.size * math.prod(_places(self))
+        return self.patches * len(self.bias_mean)
 
 
 class MaxPool(Record, frozen=True, tag="max_pool"):
@@ -205,7 +214,7 @@ def _width_after(index: int, layer: Layer, width: int) -> int:
             )
             require(
                 width <= MAX_MAP_VALUES,
-                f"winners take up to {MAX_MAP_VALUES:,} values, and layer {index} is given {width:,}",
+                f"winners take up to {MAX_MAP_VALUES:,} values, but layer {index} gets {width:,}",
             )
     require(takes == width, f"layer {index} takes {takes} values but is given {width}")
     return gives

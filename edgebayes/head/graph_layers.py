@@ -25,7 +25,7 @@ from edgebayes.compute import ov, store_graph
 ops = ov.opset13
 
 MAX_PASSES = 256
-_PATCH_VALUES = 2**26
+_VALUES_AT_ONCE = 2**26
 
 # Squared inputs reach 16², and a unit's variances add up to 128: their product fits in float16.
 _INPUT_PEAK = 16.0
@@ -98,10 +98,9 @@ def as_graph_head(head: Head, method: str = "local") -> GraphHead:
 
 
 def _max_passes(head: LayerHead) -> int:
-    """Patches repeat each input once per weight of a kernel, so large maps take fewer passes."""
-    convolutions = [layer for layer in head.layers if isinstance(layer, Convolution)]
-    patches = max((it.operations // len(it.bias_mean) for it in convolutions), default=1)
-    return min(max(_PATCH_VALUES // patches, 1), MAX_PASSES)
+    """Large maps take fewer passes. Their patches repeat each input once per weight of a kernel."""
+    patches = [it.patches for it in head.layers if isinstance(it, Convolution)]
+    return min(max(_VALUES_AT_ONCE // max([1, *head.widths[1:], *patches]), 1), MAX_PASSES)
 
 
 def sample_dense(x: ov.Node, layer: Dense, noise: ov.Node) -> ov.Node:

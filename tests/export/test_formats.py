@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import edgebayes as eb
-from edgebayes.bundle import Trust, read_bundle
+from edgebayes.bundle import ArrayInput, Bundle, Modality, Trust, read_bundle
 from edgebayes.compute import ov
 from edgebayes.errors import ExportError, InputError
 from edgebayes.features import motion
@@ -22,6 +22,8 @@ from edgebayes_export.exporting import Source, build_bundle
 from edgebayes_export.formats import draw_inputs, write_onnx, write_openvino
 from edgebayes_export.formats.onnx_graph import to_onnx
 from export.zoo import CHAINS, GRAPHS, Custom, ours, trained_batch_norm
+from head.reference import make_rows
+from head.zoo import HEADS
 
 
 def pretrained_shape(name):
@@ -153,3 +155,19 @@ def test_a_trained_bundle_runs_in_onnx_runtime(bundle, tmp_path):
     expected = eb.Model(bundle).predict(video=frames, fps=video.fps, audio=sound, sample_rate=rate)
     for name, belief in expected.modalities.items():
         assert_agrees(outputs, belief, name)
+
+
+@pytest.mark.parametrize("name", ["pruned fours", "LeNet", "point maps before the noise"])
+def test_winners_convolutions_and_pools_agree_with_the_runtime(name, tmp_path):
+    head = HEADS[name]
+    labels = tuple(map(str, range(head.classes)))
+    bundle = Bundle(labels, {"input": Modality(ArrayInput((head.features,)), head)})
+    write_onnx(bundle, tmp_path / "m.onnx", samples=7)
+    write_openvino(bundle, tmp_path / "m.xml", samples=7)
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+
+    x = make_rows(head, 1)
+    inputs = draw_inputs(bundle, samples=7, seed=5) | {"input": x}
+    expected = eb.Model(bundle, samples=7, seed=5).predict(input=x[0])
+    assert_agrees(run_onnx(tmp_path / "m.onnx", inputs), expected)
+    assert_agrees(run_openvino(tmp_path / "m.xml", inputs), expected)

@@ -1,112 +1,21 @@
 """Winners, convolutions, pools and pruned layers, in both engines."""
 
-from itertools import pairwise
-
 import numpy as np
 import pytest
 import torch
 from msgspec.structs import replace
 from scipy.special import softmax
-from scipy.stats import chisquare
+from scipy.stats import chisquare, entropy
 
 from edgebayes.bundle import (
-    Activation,
-    Affine,
-    Convolution,
-    Dropout,
-    LayerHead,
     MaxPool,
     Winners,
 )
 from edgebayes.errors import BundleError, InputError
 from edgebayes.head import NativeEngine, Sampling
 from edgebayes.head.graph_engine import GraphEngine
-from head.reference import RELU, dense, exact_passes, make_head, make_rows, tolerance_used
-
-rng = np.random.default_rng(0)
-
-
-def gaussians(shape, kept=1.0, noise=0.5, bias_noise=False):
-    """Weights come and go in pairs of outputs, and the first input is never read."""
-    size = (kept * np.prod(shape[1:]) + 1) ** -0.5
-    gates = rng.random(((shape[0] + 1) // 2, *shape[1:])) < kept
-    gates[:, 0] &= kept == 1
-    gates = gates.repeat(2, axis=0)[: shape[0]]
-    arrays = {
-        "weight_mean": gates * rng.normal(0, size, shape),
-        "bias_mean": rng.normal(0, 0.3, shape[0]),
-        "weight_std": gates * rng.uniform(0, 2 * noise * size, shape) if noise else None,
-        "bias_std": rng.uniform(0, 0.3, shape[0]) if bias_noise else None,
-    }
-    return {name: it if it is None else np.float32(it) for name, it in arrays.items()}
-
-
-def linear(inputs, outputs, kept=1.0, **options):
-    return dense(*gaussians((outputs, inputs), kept, **options).values())
-
-
-def convolution(shape, height, width, stride=(1, 1), padding=(0, 0), **options):
-    arrays = gaussians(shape, **options)
-    return Convolution(**arrays, height=height, width=width, stride=stride, padding=padding)
-
-
-def chain(features, *layers):
-    return LayerHead(features, layers)
-
-
-def perceptron(widths, kept, *between, **options):
-    layers = []
-    for inputs, outputs in pairwise(widths):
-        layers += [linear(inputs, outputs, kept, **options), *between]
-    return chain(widths[0], *layers[: -len(between)])
-
-
-HEADS = {
-    "pairs": perceptron((90, 300, 100, 10), 1, Winners(2)),
-    "pruned pairs": perceptron((200, 150, 54, 10), 0.2, Winners(2)),
-    "pruned fours": perceptron((77, 132, 36, 21), 0.1, Winners(4), bias_noise=True),
-    "threes": perceptron((5, 9, 3, 1), 0.7, Winners(3)),
-    "sixteens": perceptron((33, 64, 32, 7), 1, Winners(16)),
-    "point weights": perceptron((40, 70, 34, 5), 0.2, Winners(2), noise=0),
-    "nothing left": perceptron((20, 20, 18, 3), 0, Winners(2), bias_noise=True),
-    "pruned ReLU": perceptron((150, 333, 177, 7), 0.03, RELU),
-    "pruned tanh": perceptron((150, 333, 177, 7), 0.03, Activation("tanh")),
-    "winners alone": chain(30, Winners(3, 5)),
-    "LeNet": chain(
-        256,
-        convolution((6, 1, 5, 5), 16, 16),
-        Winners(2, 144),
-        MaxPool(6, 12, 12),
-        convolution((8, 6, 5, 5), 6, 6, padding=(1, 1), bias_noise=True),
-        Winners(4, 16),
-        MaxPool(8, 4, 4),
-        linear(32, 20, 0.5),
-        Winners(2),
-        linear(20, 10),
-    ),
-    "odd windows": chain(
-        3 * 11 * 9,
-        convolution((5, 3, 4, 2), 11, 9, (2, 1), (3, 0), kept=0.4),
-        RELU,
-        MaxPool(5, 7, 8, (3, 3), (2, 2), (1, 1)),
-        Activation("elu", 1.0),
-        convolution((7, 5, 1, 1), 4, 4, (1, 3), (0, 2), noise=0, bias_noise=True),
-        MaxPool(7, 4, 3, (4, 1), (1, 2), (2, 0)),
-    ),
-    "point maps before the noise": chain(
-        2 * 7 * 7,
-        convolution((9, 2, 3, 3), 7, 7, padding=(1, 1), noise=0),
-        Affine(*np.float32(rng.normal(size=(2, 441)))),
-        MaxPool(9, 7, 7),
-        linear(81, 50),
-        RELU,
-        convolution((3, 2, 2, 2), 5, 5, noise=0),
-        Dropout(0.3),
-        Winners(2),
-    ),
-    "no noise": chain(36, convolution((2, 1, 3, 3), 6, 6, noise=0), MaxPool(2, 4, 4)),
-    "empty kernels": chain(36, convolution((2, 1, 3, 3), 6, 6, kept=0), Winners(2, 16)),
-}
+from head.reference import exact_passes, make_head, make_rows, tolerance_used
+from head.zoo import HEADS, chain, convolution
 
 
 def check(engine, rows):
@@ -128,6 +37,18 @@ def test_the_native_engine_matches_float64(name, method, level):
 @pytest.mark.parametrize("name", HEADS)
 def test_the_graph_engine_matches_float64(name):
     check(GraphEngine(HEADS[name], Sampling(21, seed=3, stream=1)), make_rows(HEADS[name], 3))
+
+
+@pytest.mark.parametrize("samples", [1, 21, 130])
+@pytest.mark.parametrize("name", ["pruned pairs", "pruned fours", "threes", "odd windows"])
+def test_a_summary_is_that_of_the_logits(name, samples, level):
+    engine = NativeEngine(HEADS[name], Sampling(samples, temperature=0.5))
+    rows = make_rows(engine.head, 3) * np.float32([[1], [0], [300]])
+    passes = softmax(np.float64(engine.logits(rows)), axis=2)
+    mean = passes.mean(axis=1)
+    total, each = entropy(mean, axis=1), entropy(passes, axis=2).mean(axis=1)
+    for result, expected in zip(engine.summarise(rows), (mean, total, total - each), strict=True):
+        np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
 def test_the_reference_matches_torch():
@@ -167,7 +88,8 @@ def test_draws_made_in_the_call_equal_those_that_a_seed_keeps(name, level, monke
 
 @pytest.mark.parametrize("units", [2, 3, 4, 16])
 def test_units_win_as_often_as_their_softmax_says(units, level):
-    values = np.float32(np.linspace(-2, 1.7, 3 * units)[rng.permutation(3 * units)])
+    order = np.random.default_rng(0).permutation(3 * units)
+    values = np.float32(np.linspace(-2, 1.7, 3 * units)[order])
     head = chain(3 * units, Winners(units, 3))
     kept = NativeEngine(head, Sampling(10_000)).logits(values[None]).reshape(-1, units, 3) != 0
     assert (kept.sum(axis=1) == 1).all()
@@ -217,6 +139,7 @@ REFUSED = {
     "stride must be a pair": lambda: replace(KERNEL, stride=2),
     "padding cannot be negative": lambda: replace(KERNEL, padding=(-1, 0)),
     "convolution's maps hold": lambda: replace(KERNEL, padding=(10**9, 10**9)),
+    "up to 256 long and wide": lambda: convolution((1, 1, 1, 257), 1, 300),
     "patches hold": lambda: convolution((1, 1, 9, 9), 2000, 2000),
     "positive shape": lambda: MaxPool(0, 4, 4),
     "at most half its size": lambda: MaxPool(1, 4, 4, padding=(2, 0)),

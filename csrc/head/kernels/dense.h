@@ -4,6 +4,7 @@
 #include "head/kernels/base.h"
 #include "head/kernels/noise.h"
 #include "head/kernels/outputs.h"
+#include "head/kernels/scattered.h"
 
 #ifdef __AVX2__
 #include "head/kernels/reduced.h"
@@ -33,11 +34,18 @@ inline bool try_reduced(const DenseWeights&, const Rows&, Draws, const Rows&, Co
 }
 #endif
 
-inline uint32_t moments(const DenseWeights& layer, const Rows& in, const Rows& mean, float* std,
-                        const Context& context) {
-  const Scratch& scratch = context.scratch;
-  const Base base{in, like(in, scratch.square), mean, like(mean, std), like(mean, scratch.spent)};
-  square_rows(in, scratch.square);
+// Returns one bit per row: whether it used reduced precision.
+inline uint32_t multiply_shared(const DenseWeights& layer, const Base& base,
+                                const Context& context) {
+  const Rows in = base.centre;
+  if (layer.scattered) {
+    for (int row = 0; row < in.count; ++row) {
+      multiply_scattered(layer, row_of(in, row), row_of(base.mean, row), row_of(base.variance, row),
+                         context.scratch);
+    }
+    return 0;
+  }
+  square_rows(in, base.square.data);
   const uint32_t reduced =
       layer.packed && context.allow_reduced ? try_packed(layer, base, context) : 0;
   // Each stretch of the other rows shares one pass over the float32 weights.
@@ -45,6 +53,14 @@ inline uint32_t moments(const DenseWeights& layer, const Rows& in, const Rows& m
     for (end = first; end < in.count && !(reduced >> end & 1);) ++end;
     if (end > first) multiply_base(layer, base.part(first, end - first), context);
   }
+  return reduced;
+}
+
+inline uint32_t moments(const DenseWeights& layer, const Rows& in, const Rows& mean, float* std,
+                        const Context& context) {
+  const Scratch& scratch = context.scratch;
+  const Base base{in, like(in, scratch.square), mean, like(mean, std), like(mean, scratch.spent)};
+  const uint32_t reduced = multiply_shared(layer, base, context);
   transform(base.mean,
             [bias = layer.bias_mean](Floats sum, int, int at) { return sum + load(bias + at); });
   transform(base.variance, [bias = layer.bias_variance](Floats sum, int, int at) {

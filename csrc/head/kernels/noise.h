@@ -24,11 +24,12 @@ class WordStream {
   static WordStream along_plane(Noise noise, int row) {
     WordStream stream(noise, row, 0);
     stream.step_ = 2 * kGolden;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const uint64_t key = mix(noise.key, (noise.first_sample + row) / 2 + lane % (kLanes / 2));
-      stream.counter_[lane] = lane / (kLanes / 2) * kGolden + static_cast<uint32_t>(key);
-      stream.salt_[lane] = key >> 32;
-    }
+    uint64_t keys[kLanes / 2];
+    for (int pair = 0; pair < kLanes / 2; ++pair)
+      keys[pair] = mix(noise.key, (noise.first_sample + row) / 2 + pair);
+    const Floats halves = load(keys);
+    stream.counter_ = Bits(unzip<0>(halves, halves)) + lane_indices() / (kLanes / 2) * kGolden;
+    stream.salt_ = Bits(unzip<1>(halves, halves));
     return stream;
   }
 

@@ -80,6 +80,46 @@ inline bool expand_planes(const float* mean, const float* std, bool rectify, con
   return check.passed();
 }
 
+inline bool scale_planes(float factor, const Planes& planes) {
+  const Planes values = planes;
+  FiniteCheck check;
+  for (int plane = 0; plane < planes_of(values); ++plane) {
+    for (int unit = 0; unit < values.width; ++unit) {
+      float* at = unit_of(values, plane, unit);
+      store(at, check(load(at) * factor));
+    }
+  }
+  return check.passed();
+}
+
+// With p = exp(x) / sum, a sample's entropy is log(sum) less the mean of x under p.
+inline double tally_planes(const Planes& planes, double* total) {
+  const Planes logits = planes;
+  Floats entropies{}, shares[kChunk / kLanes];
+  for (int plane = 0; plane < planes_of(logits); ++plane) {
+    float *first = unit_of(logits, plane), *end = unit_of(logits, plane, logits.width);
+    Floats peak = load(first), sum{}, weighted{};
+    for (const float* at = first; at < end; at += kLanes) peak = max(peak, load(at));
+    for (float* at = first; at < end; at += kLanes) {
+      const Floats below = max(splat(-100.f), load(at) - peak), term = exp(below);
+      store(at, term);
+      sum += term;
+      weighted += term * below;
+    }
+    const Ints real = lanes_within(plane * kLanes, logits.count);
+    shares[plane] = real ? 1 / sum : Floats{};
+    entropies += real ? log(sum) - weighted * shares[plane] : Floats{};
+  }
+  for (int unit = 0; unit < logits.width; ++unit) {
+    Floats sum{};
+    for (int plane = 0; plane < planes_of(logits); ++plane) {
+      sum += load(unit_of(logits, plane, unit)) * shares[plane];
+    }
+    total[unit] += sum_of(sum);
+  }
+  return sum_of(entropies);
+}
+
 // Fills planes with the draws that rows would get, a few units at a time. `convert(stream,
 // for_each_pair)` stores the draws of the even and of the odd samples in each pair of vectors.
 template <class Convert>

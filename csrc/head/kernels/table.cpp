@@ -20,6 +20,7 @@ const Kernels kKernels = {kLanes,          kHasReducedPrecision,
                           draw_winners,    draw_kernels,
                           expand_planes,   sparse,
                           convolve,        winners,
+                          scale_planes,    tally_planes,
                           pad_maps,        max_pool};
 
 }  // namespace edgebayes::head::EDGEBAYES_LEVEL

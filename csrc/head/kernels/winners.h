@@ -17,6 +17,12 @@ inline void draw_winners(const Winners& layer, Noise noise, const Planes& out) {
   });
 }
 
+inline void keep_winner(Floats& first, Floats& second, Floats logit) {
+  const Ints leads = first - second > logit;
+  first = leads ? first : Floats{};
+  second = leads ? Floats{} : second;
+}
+
 // Calls `compete(first unit, floats between units, draw)` for each block and position.
 template <class Compete>
 inline void for_each_contest(const Winners layer, const Planes draws, const Planes values,
@@ -64,10 +70,10 @@ inline void for_each_contest(const Winners layer, const Planes draws, const Plan
   };
   if (layer.units == 2) {
     for_each_contest(layer, draws, values, [](float* first, size_t apart, Floats logit) {
-      const Floats one = load(first), other = load(first + apart);
-      const Ints leads = one - other > logit;
-      store(first, leads ? one : Floats{});
-      store(first + apart, leads ? Floats{} : other);
+      Floats one = load(first), other = load(first + apart);
+      keep_winner(one, other, logit);
+      store(first, one);
+      store(first + apart, other);
     });
   } else if (layer.units == 4) {
     among(4);  // as a constant, so that the loops unroll
