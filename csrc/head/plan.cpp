@@ -217,8 +217,10 @@ void Plan::share_out_memory(int samples) {
 }
 
 Needs Plan::needs(size_t rows) const {
+  // A sampled dense layer takes the centre of its samples through the scratch of a band.
+  const size_t band = std::max(room_for(rows, widest_shared), room_for(1, widest_dense));
   return {room_for(chunk, widest_sampled),
-          room_for(rows, widest_shared),
+          band,
           draws,
           room_for(chunk, widest_dense),
           uses_planes ? std::max(room_for_planes(chunk, widest_planes),

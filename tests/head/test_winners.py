@@ -1,5 +1,7 @@
 """Winners, convolutions, pools and pruned layers, in both engines."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -84,6 +86,14 @@ def test_draws_made_in_the_call_equal_those_that_a_seed_keeps(name, level, monke
     assert not np.array_equal(fresh.logits(rows), fresh.logits(rows))
     monkeypatch.setattr(fresh, "_next_key", kept._next_key)
     np.testing.assert_array_equal(fresh.logits(rows), kept.logits(rows))
+
+
+def test_a_new_thread_has_room_for_layers_wider_than_the_first(level):
+    head = make_head((20, 20, 3000, 64, 5))
+    engine, rows = NativeEngine(head, Sampling(threads=1)), make_rows(head, 1)
+    with ThreadPoolExecutor(1) as pool:  # whose workspace no larger head has grown
+        logits = pool.submit(engine.logits, rows).result()
+    assert tolerance_used(logits, exact_passes(head, rows, Sampling())[0]) < 1
 
 
 @pytest.mark.parametrize("units", [2, 3, 4, 16])
