@@ -116,15 +116,23 @@ def reshape(x: ov.Node, *shape: int) -> ov.Node:
     return ops.reshape(x, np.array(shape, np.int64), special_zero=False)
 
 
+def _weights_and_biases(noise: ov.Node, layer: Dense | Convolution) -> tuple[ov.Node, ov.Node]:
+    lengths = np.array([layer.weight_mean.size, len(layer.bias_mean)])
+    weights, biases = ops.variadic_split(noise, np.int64(1), lengths).outputs()
+    return weights, biases
+
+
 def _sample_weights(x: ov.Node, layer: Dense, noise: ov.Node) -> ov.Node:
     """`noise` is (passes, weights + biases). Deviations stay apart, or float16 would lose them."""
     outputs, width = layer.weight_mean.shape
-    lengths = np.array([outputs * width, outputs])
-    weights, biases = ops.variadic_split(noise, np.int64(1), lengths).outputs()
+    weights, biases = _weights_and_biases(noise, layer)
     deviations = ops.multiply(reshape(weights, -1, outputs, width), layer.weight_std)
-    deviation = reshape(ops.matmul(reshape(x, -1, 1, width), deviations, False, True), -1, outputs)
-    if layer.bias_std is not None:
-        deviation = ops.add(deviation, ops.multiply(biases, layer.bias_std[None]))
+    deviation = ops.matmul(reshape(x, -1, 1, width), deviations, False, True)
+    if layer.bias_std is not None:  # after the reshape, the CPU plugin fails on a single pass
+        deviation = ops.add(
+            deviation, ops.multiply(reshape(biases, -1, 1, outputs), layer.bias_std)
+        )
+    deviation = reshape(deviation, -1, outputs)
     return ops.add(_product(x, layer.weight_mean, layer.bias_mean), deviation)
 
 
@@ -136,8 +144,7 @@ def _convolve(x: ov.Node, layer: Convolution, noise: ov.Node | None) -> ov.Node:
     maps = reshape(x, -1, layer.channels, layer.height, layer.width)
     bias = layer.bias_mean[None, :, None]
     if noise is not None:
-        lengths = np.array([layer.weight_mean.size, outputs])
-        weights, biases = ops.variadic_split(noise, np.int64(1), lengths).outputs()
+        weights, biases = _weights_and_biases(noise, layer)
         if layer.bias_std is not None:
             bias = ops.add(
                 ops.multiply(reshape(biases, -1, outputs, 1), layer.bias_std[:, None]), bias

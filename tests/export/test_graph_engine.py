@@ -18,6 +18,8 @@ from edgebayes.head.graph_layers import as_graph_head
 from edgebayes.head.graph_noise import draw_noise
 from edgebayes_export.exporting import Source, build_bundle
 from export.zoo import GRAPHS
+from head import zoo
+from head.reference import exact_passes, make_rows
 
 RANDOM = np.random.default_rng(0)
 
@@ -128,6 +130,19 @@ def test_dense_layers_stay_right_in_float16(scale, std, tails):
     head = LayerHead(512, (first, Activation("relu"), dense(128, 10, std)))
     row = scale * np.random.default_rng(1).standard_t(tails, (1, 512))
     assert_right_in_float16(head, row.astype(np.float32))
+
+
+@pytest.mark.parametrize("name", ["threes", "LeNet"])
+def test_float16_changes_only_passes_whose_winners_nearly_tie(name):
+    head, sampling = zoo.HEADS[name], Sampling(40)
+    row = make_rows(head, 1)
+    graph = as_graph_head(head)
+    noise = [draw_noise(each, 0, 0, 40) for each in graph.noise]
+    actual = run_in_float16(graph_for(graph, 40), [row, *noise])
+    expected, margins = exact_passes(head, row, sampling)
+    clear = margins > 1e-3
+    assert clear.sum() >= 8
+    np.testing.assert_allclose(actual[clear], expected[clear], atol=0.01)
 
 
 def graph_head(name):

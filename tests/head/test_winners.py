@@ -41,6 +41,11 @@ def test_the_graph_engine_matches_float64(name):
     check(GraphEngine(HEADS[name], Sampling(21, seed=3, stream=1)), make_rows(HEADS[name], 3))
 
 
+@pytest.mark.parametrize("name", ["pruned fours", "nothing left", "LeNet"])
+def test_the_graph_engine_draws_the_weights_of_a_single_pass(name):
+    check(GraphEngine(HEADS[name], Sampling(1, method="weights")), make_rows(HEADS[name], 3))
+
+
 @pytest.mark.parametrize("samples", [1, 21, 130])
 @pytest.mark.parametrize("name", ["pruned pairs", "pruned fours", "threes", "odd windows"])
 def test_a_summary_is_that_of_the_logits(name, samples, level):
