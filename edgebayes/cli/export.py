@@ -90,11 +90,6 @@ def command(
     for warning in caught:
         if warning.category is UserWarning:
             click.echo(f"Warning: {printable(str(warning.message))}", err=True)
-    if reports := bundle.provenance.get("compression"):
-        from edgebayes_export.compression import summarise_report
-
-        for name, report in reports.items():
-            click.echo(printable(f"{name}: {summarise_report(report)}"), err=True)
     if laplace:
         from edgebayes_export.laplace import add_laplace
 
@@ -154,10 +149,19 @@ def _bundle_from(
     if not is_factory and Path(source).suffix.lower() != ".toml":
         return read_bundle(source)
 
+    from edgebayes_export.compression import summarise_report
     from edgebayes_export.exporting import description as described
 
-    if not is_factory:
-        return described.build_described(described.read_description(source), Path(source).parent)
-    array = described.ArrayDescription(shape or (), example=example)
-    modality = described.ModalityDescription(source, array, checkpoint, pack=pack, inputs=inputs)
-    return described.build_described(described.Description({"input": modality}, names), Path())
+    if is_factory:
+        array = described.ArrayDescription(shape or (), example=example)
+        modality = described.ModalityDescription(
+            source, array, checkpoint, pack=pack, inputs=inputs
+        )
+        bundle = described.build_described(
+            described.Description({"input": modality}, names), Path()
+        )
+    else:
+        bundle = described.build_described(described.read_description(source), Path(source).parent)
+    for name, report in bundle.provenance.get("compression", {}).items():
+        click.echo(f"{name}: {summarise_report(report)}", err=True)
+    return bundle

@@ -7,7 +7,10 @@ from edgebayes.cli._options import bundle_argument, json_option
 from edgebayes.cli._printing import print_json
 from edgebayes.text import printable
 
-_PACKED = {"packed_dense": ("inputs", "units"), "packed_convolution": ("input maps", "maps")}
+_PACKED = {
+    "packed_dense": ("inputs", "units", "weights"),
+    "packed_convolution": ("input maps", "maps", "weights"),
+}
 
 
 @click.command()
@@ -21,8 +24,11 @@ def command(bundle: str, as_json: bool) -> None:
     description = describe(read_bundle(bundle))
     if as_json:
         print_json(description)
-    else:
-        click.echo("\n".join(map(printable, _outline(description))))
+        return
+    for modality in description["modalities"].values():
+        if modality["head"]["type"] == "packed":
+            modality["head"]["layers"] = list(map(_what_was_kept, modality["head"]["layers"]))
+    click.echo("\n".join(map(printable, _outline(description))))
 
 
 def _outline(fields: dict[str, Any], indent: str = "") -> Iterator[str]:
@@ -32,25 +38,24 @@ def _outline(fields: dict[str, Any], indent: str = "") -> Iterator[str]:
             yield from _outline(value, indent + "  ")
         elif isinstance(value, list) and any(isinstance(it, dict) for it in value):
             yield f"{indent}{name}:"
-            yield from (f"{indent}  - {_item(it)}" for it in value)
+            yield from (f"{indent}  - {_inline(it)}" for it in value)
         else:
             yield f"{indent}{name}: {_inline(value)}"
 
 
-def _item(value: Any) -> str:
-    if not (isinstance(value, dict) and value.get("type") in _PACKED):
-        return _inline(value)
-    inputs, outputs = _PACKED[value["type"]]
-    kept = (
-        f"{value[key]:,} of {value[f'original_{key}']:,} {title}"
-        for key, title in (("inputs", inputs), ("outputs", outputs), ("weights", "weights"))
-    )
-    rule = "" if value["fraction_bits"] is None else f" ({value['fraction_bits']} by variance)"
-    return (
-        f"type {value['type']}, {', '.join(kept)}, "
-        f"{value['stored_fraction_bits']} fraction bits{rule}, "
-        f"stored in {value['mean_bits']} + {value['std_bits']} bits, {value['bytes']:,} bytes"
-    )
+def _what_was_kept(layer: dict[str, Any]) -> dict[str, Any]:
+    """A packed layer's figures, each beside what it is compared with."""
+    if layer["type"] not in _PACKED:
+        return layer
+    titles = zip(("inputs", "outputs", "weights"), _PACKED[layer["type"]], strict=True)
+    rule = "" if layer["fraction_bits"] is None else f" ({layer['fraction_bits']} by variance)"
+    return {
+        "type": layer["type"],
+        **{title: f"{layer[key]:,} of {layer[f'original_{key}']:,}" for key, title in titles},
+        "fraction bits": f"{layer['stored_fraction_bits']}{rule}",
+        "stored bits": f"{layer['mean_bits']} + {layer['std_bits']}",
+        "bytes": f"{layer['bytes']:,}",
+    }
 
 
 def _inline(value: Any) -> str:

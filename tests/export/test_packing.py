@@ -235,7 +235,7 @@ def test_the_commands_report_the_cost_and_what_was_kept(tmp_path):
     run = CliRunner().invoke
     exported = run(main, ["export", f"{__name__}:dense_net", *options])
     assert "on 70 inputs: pruning 0.000" in exported.output
-    assert "34 of 36 inputs, 14 of 16 units" in run(main, ["inspect", path]).output
+    assert "inputs 34 of 36, units 14 of 16" in run(main, ["inspect", path]).output
     described = json.loads(run(main, ["inspect", path, "--json"]).stdout)
     assert described["modalities"]["input"]["head"]["layers"][0]["std_bits"] == 4
     assert (

@@ -75,8 +75,8 @@ def _can_pack(head: Head, *, insist: bool) -> bool:
         cause = "it has no Gaussian weights, whose variances set the precision"
     else:
         cause = (
-            "it is not a chain of dense layers, stick-breaking convolutions, max pools, "
-            "batch norm, dropout and activations"
+            "it is not a chain of dense layers, stick-breaking convolutions, max pools without "
+            "ceil_mode or dilation, batch norm, dropout and activations"
         )
     if insist:
         raise ExportError(f"The head cannot be packed: {cause}.")
