@@ -19,6 +19,7 @@ FORMAT_VERSION = 1
 MAX_BUNDLE_BYTES = 2**30
 MAX_MANIFEST_BYTES = 2**24
 
+_SMALL_MEMBER_BYTES = 2**18
 _MANIFEST = "manifest.json"
 _TENSORS = "tensors.safetensors"
 
@@ -57,8 +58,10 @@ def write_bundle(bundle: Bundle, path: StrPath) -> None:
 
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         for name, content in members.items():
-            # Weights barely compress, and inflating them would slow every start.
-            method = zipfile.ZIP_DEFLATED if name.endswith((".json", ".xml")) else None
+            # Many weights barely compress, and inflating them would slow every start. A pruned
+            # head's few do, as its gates are mostly zeros.
+            deflate = name.endswith((".json", ".xml")) or len(content) <= _SMALL_MEMBER_BYTES
+            method = zipfile.ZIP_DEFLATED if deflate else None
             archive.writestr(zipfile.ZipInfo(name), content, method)
 
 

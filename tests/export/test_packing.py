@@ -129,7 +129,7 @@ def test_lenet_300_100_at_the_papers_size_is_small(tmp_path):
     module = thinned(ebx.nn.lwta_head(784, 10, (300, 100)), share=0.924)
     bundle = export(module, tmp_path, (784,))
     assert sum(layer["weights"] for layer in packed_layers(bundle)) > 19_170
-    assert (tmp_path / "model.ebm").stat().st_size < 52_000
+    assert (tmp_path / "model.ebm").stat().st_size < 40_000
 
 
 def test_the_self_check_catches_faulty_packing(tmp_path, monkeypatch):
