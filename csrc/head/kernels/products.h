@@ -38,7 +38,7 @@ template <int kVectors, class Arithmetic>
   constexpr int kWidth = kVectors * Arithmetic::kOutputs;
   const auto [arithmetic, in, masks, all_weights, out] = given;
   const auto* weights =
-      all_weights + size_t(start) * padded(in.width) + size_t(block) * kBlock * kWidth;
+      opaque(all_weights + size_t(start) * padded(in.width) + size_t(block) * kBlock * kWidth);
   const size_t blocks = blocks_in(in.width);
   for (int row = 0; row < in.count; ++row) {
     const float* operands = opaque(row_of(in, row) + block * kBlock);

@@ -54,7 +54,8 @@ inline void for_each_contest(const Winners layer, const Planes draws, const Plan
   Floats before{};
   for (int unit = 0; unit < units; before = sums[unit++]) {
     float* at = first + unit * apart;
-    store(at, (before <= target) & (target < sums[unit]) ? load(at) : Floats{});
+    const Ints wins = (before <= target) & (target < sums[unit]);
+    store(at, wins ? load(at) : Floats{});
   }
   return total;
 }
