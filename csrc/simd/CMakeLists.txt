@@ -16,8 +16,10 @@ function(edgebayes_add_kernels target)
   foreach(level IN LISTS EDGEBAYES_SIMD_LEVELS)
     add_library(${target}_${level} OBJECT ${ARGN})
     target_compile_definitions(${target}_${level} PRIVATE EDGEBAYES_LEVEL=${level})
+    # A short loop's speed moves by a quarter with its place in a cache line. Aligned functions
+    # keep that place from depending on the code before them.
     target_compile_options(${target}_${level} PRIVATE ${${level}_flags} -ffp-contract=fast
-                                                      -fno-math-errno -falign-loops=32)
+                           -fno-math-errno -falign-functions=64 -falign-loops=32)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${level}>)
   endforeach()
   target_link_libraries(${target} PUBLIC edgebayes_simd)
