@@ -138,11 +138,14 @@ class Layers {
   std::vector<Array> arrays_;
 };
 
-Engine::Batch batch_of(const Engine& engine, const Array& features, uint64_t key) {
+Engine::Batch batch_of(const Engine& engine, const Array& features, uint64_t key, int start,
+                       int stop) {
+  require(0 <= start && start < stop && stop <= engine.samples() && start % kMostLanes == 0,
+          "passes must start at a multiple of 16, and lie within the engine's samples");
   if (features.ndim() != 2 || features.shape(1) != engine.features()) {
     refuse_shape("features of shape (N, " + std::to_string(engine.features()) + ")", features);
   }
-  return {features.data(), static_cast<size_t>(features.shape(0)), key};
+  return {features.data(), static_cast<size_t>(features.shape(0)), key, start, stop - start};
 }
 
 // Calls `write(target)` without the GIL, on a new array of this shape.
@@ -166,16 +169,17 @@ py::tuple new_summaries(py::ssize_t rows, py::ssize_t classes, Write write) {
   return py::make_tuple(probabilities, entropy, information);
 }
 
-Array engine_logits(const Engine& engine, py::handle features, uint64_t key) {
+Array engine_logits(const Engine& engine, py::handle features, uint64_t key, int start, int stop) {
   const Array array = as_floats(features);
-  const Engine::Batch batch = batch_of(engine, array, key);
-  return new_array({array.shape(0), py::ssize_t{engine.samples()}, py::ssize_t{engine.classes()}},
+  const Engine::Batch batch = batch_of(engine, array, key, start, stop);
+  return new_array({array.shape(0), py::ssize_t{batch.samples}, py::ssize_t{engine.classes()}},
                    [&](float* target) { engine.logits(batch, target); });
 }
 
-py::tuple engine_summarise(const Engine& engine, py::handle features, uint64_t key) {
+py::tuple engine_summarise(const Engine& engine, py::handle features, uint64_t key, int start,
+                           int stop) {
   const Array array = as_floats(features);
-  const Engine::Batch batch = batch_of(engine, array, key);
+  const Engine::Batch batch = batch_of(engine, array, key, start, stop);
   return new_summaries(batch.rows, engine.classes(),
                        [&](const Summaries& out) { engine.summarise(batch, out); });
 }
@@ -187,7 +191,7 @@ py::tuple engine_summarise_one(const Engine& engine, py::handle row, uint64_t ke
   }
   float entropy, information;
   const Array probabilities = new_array({engine.classes()}, [&](float* target) {
-    engine.summarise({array.data(), 1, key}, {target, &entropy, &information});
+    engine.summarise({array.data(), 1, key, 0, engine.samples()}, {target, &entropy, &information});
   });
   const float* first = probabilities.data();
   const float* best = std::max_element(first, first + engine.classes());

@@ -89,19 +89,21 @@ class Engine::Run {
     in_planes_ ? visit(planes_) : visit(rows_);
   }
 
-  // Calls `consume(row, first sample)` for each chunk of each row. Returns one bit per row: whether
-  // it failed, because its values were not finite or reduced precision proved unsafe.
+  // Calls `consume(row, samples before, is last)` for each chunk of each row. Returns one bit per
+  // row: whether it failed, because its values were not finite or reduced precision proved unsafe.
   template <class Consume>
   uint32_t operator()(const Consume& consume) {
     if (!run_shared()) return ~0u;
-    const int samples = engine_.passes();
+    const int end = band_.first_sample + engine_.passes(band_);
     uint32_t failed = 0;
-    for (sample_ = 0; sample_ < samples; sample_ += plan_.chunk) {
+    sample_ = band_.first_sample;
+    for (int count; sample_ < end; sample_ += count) {
+      count = std::min(end - sample_, plan_.chunk - (has_kept_draws() ? sample_ % plan_.chunk : 0));
       drawn_ = 0;
       for (int row = 0; row < shared_.count; ++row) {
         if (failed >> row & 1) continue;
-        if (run_chunk(row, std::min(plan_.chunk, samples - sample_))) {
-          consume(row, sample_);
+        if (run_chunk(row, count)) {
+          consume(row, sample_ - band_.first_sample, sample_ + count == end);
         } else {
           failed |= 1u << row;
         }
@@ -200,13 +202,18 @@ class Engine::Run {
     return planes_ = planes_in(other, planes_.count, width, kernels_.lanes);
   }
 
+  bool has_kept_draws() const { return engine_.kept_draws_ && band_.key == engine_.sampling_.key; }
+
   // A step's draws for the current chunk. Unless the engine keeps them, they are made when the
   // first row gets there.
   Draws draws(size_t index) {
     const Step& step = plan_.steps[index];
     const Noise source{mix(band_.key, index), sample_};
-    if (engine_.kept_draws_ && band_.key == engine_.sampling_.key) {
-      return {engine_.kept_draws_ + sample_ / plan_.chunk * plan_.draws + step.draws_at, source};
+    if (has_kept_draws()) {
+      float* chunk = engine_.kept_draws_ + sample_ / plan_.chunk * plan_.draws + step.draws_at;
+      const int skipped = step.draws ? sample_ % plan_.chunk : 0, lanes = kernels_.lanes;
+      if (!step.in_planes) return {chunk + skipped * stride_for(step.draws), source};
+      return {chunk + skipped / lanes * planes_in(chunk, 0, step.draws, lanes).stride, source};
     }
     float* values = workspace_.draws + step.draws_at;
     if (step.draws && index >= drawn_) {
@@ -321,7 +328,8 @@ void Engine::for_each_band(const Batch& batch, const Body& body) const {
   std::atomic<size_t> first_failure{batch.rows};
   parallel_for((batch.rows + size - 1) / size, seats, [&](int band, int seat) {
     const auto attempt = [&](size_t first, size_t rows, bool reduced) {
-      const Batch part{batch.features + first * features_, rows, batch.key};
+      const Batch part{batch.features + first * features_, rows, batch.key, batch.first_sample,
+                       batch.samples};
       return body(Run(*this, workspaces[seat], part, layer_threads, reduced), first);
     };
     const size_t first = band * size, end = std::min(first + size, batch.rows);
@@ -348,10 +356,10 @@ void Engine::refuse(const Batch& batch, size_t row) const {
 
 void Engine::logits(const Batch& batch, float* out) const {
   for_each_band(batch, [&](Run run, size_t first) {
-    return run([&](int row, int sample) {
+    return run([&](int row, int sample, bool) {
       Rows logits = run.logits();
-      if (passes() == 1) logits = {logits.data, 0, samples(), classes()};
-      write_rows(logits, out + ((first + row) * samples() + sample) * classes());
+      if (passes(batch) == 1) logits = {logits.data, 0, batch.samples, classes()};
+      write_rows(logits, out + ((first + row) * batch.samples + sample) * classes());
     });
   });
 }
@@ -359,12 +367,11 @@ void Engine::logits(const Batch& batch, float* out) const {
 void Engine::summarise(const Batch& batch, const Summaries& out) const {
   for_each_band(batch, [&](Run run, size_t first) {
     std::optional<Tally> tallies[kBand];
-    return run([&](int row, int sample) {
+    return run([&](int row, int sample, bool is_last) {
       double* totals = run.workspace().totals + size_t(row) * padded(classes());
       Tally& tally = sample ? *tallies[row] : tallies[row].emplace(kernels_, classes(), totals);
       run.visit_logits([&](const auto& logits) { tally.add_logits(logits); });
-      if (sample + plan_.chunk >= passes())
-        tally.write(out, first + row, run.workspace().activations[0]);
+      if (is_last) tally.write(out, first + row, run.workspace().activations[0]);
     });
   });
 }

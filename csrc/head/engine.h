@@ -12,11 +12,13 @@ namespace edgebayes::head {
 // active then. Calls throw std::invalid_argument for features that are not finite or overflow.
 class Engine {
  public:
-  // A contiguous (rows, features) array. Every row meets the noise that `key` names.
+  // A contiguous (rows, features) array. Every row meets the noise that `key` names, in `samples`
+  // of the engine's passes from `first_sample` on, which is a multiple of kMostLanes.
   struct Batch {
     const float* features;
     size_t rows;
     uint64_t key;
+    int first_sample, samples;
   };
 
   // The layers' sizes must fit together.
@@ -34,7 +36,9 @@ class Engine {
   class Run;
 
   // A head without noise needs only one.
-  int passes() const { return plan_.first_noisy < plan_.steps.size() ? samples() : 1; }
+  int passes(const Batch& batch) const {
+    return plan_.first_noisy < plan_.steps.size() ? batch.samples : 1;
+  }
 
   void draw(const Step& step, Noise source, int samples, float* values) const;
   void keep_draws(uint64_t key);

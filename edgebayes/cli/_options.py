@@ -35,6 +35,9 @@ def model_options(command: Command) -> Command:
             show_default=True,
             help="How the modalities are combined.",
         ),
+        click.option(
+            "--early-stop", is_flag=True, help="Stop the passes once the decision is settled."
+        ),
         click.option("--threads", type=int, help="CPU threads.  [default: all cores]"),
         click.option("--seed", default=0, show_default=True, help="Seed of the noise."),
         click.option("--samples", default=40, show_default=True, help="Monte Carlo passes."),

@@ -14,10 +14,11 @@ from edgebayes.bundle import Floats
 from edgebayes.dataset.listing import Example
 from edgebayes.dataset.observing import Observed
 from edgebayes.errors import InputError
+from edgebayes.fusion.evidence import Indices
 from edgebayes.progress import Reporter
 from edgebayes.text import plain_spelling
 
-Indices = NDArray[np.intp]
+__all__ = ["FOLDS", "Column", "Indices", "Table", "label_indices", "tabulate", "with_evidence"]
 
 FOLDS = 5
 _MAX_WINDOWS_A_CLIP = 256

@@ -1,6 +1,6 @@
 """What the runtime answers on each clip, under each fusion rule and with sensors taken away."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self, get_args
 
@@ -9,15 +9,14 @@ import numpy as np
 from edgebayes.bundle import Floats, Rule
 from edgebayes.dataset.table import Indices
 from edgebayes.features import Window
-from edgebayes.fusion import decide
+from edgebayes.fusion import Evidence, decide
+from edgebayes.fusion.decisions import label_sets
 from edgebayes.fusion.evidence import Flags, Numbers
-from edgebayes.runtime import Model, Prediction
-from edgebayes.runtime.passes import Opinion, hear, weigh
-from edgebayes.runtime.verdict import Judge
+from edgebayes.runtime import Model
+from edgebayes.runtime.passes import hear
+from edgebayes.runtime.verdict import Judge, Ruling
 
 NO_LABEL = -1
-
-_TAKEN_AWAY = Opinion(None, fault="missing")
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,15 @@ class Jury:
             for rule in get_args(Rule)
         }
 
-    def __call__(self, windows: Iterable[Window], views: Iterable[View]) -> list[Prediction]:
-        hearing = hear(self._model.experts, windows)
-        predictions = []
-        for view in views:
-            opinions = {**hearing.opinions, **dict.fromkeys(view.without, _TAKEN_AWAY)}
-            evidence = weigh(replace(hearing, opinions=opinions), len(self._model.labels))
-            faults = [opinion.fault for opinion in opinions.values()]
-            predictions.append(self._judges[view.rule](evidence, faults)[0])
-        return predictions
+    def hear(self, windows: Iterable[Window]) -> Evidence:
+        """A clip as one row of evidence. Passes stop early where the model's own answer would."""
+        return self._model.weigh(hear(self._model.experts, windows))[0]
+
+    def judge(self, evidence: Evidence, view: View, truth: Indices) -> "Answers":
+        """The answers on N clips whose labels are `truth` (N,)."""
+        kept = [name not in view.without for name in self._model.modalities]
+        seen = replace(evidence, present=evidence.present & kept)
+        return Answers.of(self._judges[view.rule].rule_on(seen), truth)
 
 
 @dataclass(frozen=True)
@@ -70,26 +69,21 @@ class Answers:
     set_size: Indices
 
     @classmethod
-    def collect(cls, predictions: Sequence[Prediction], truth: Sequence[int]) -> Self:
-        labels = predictions[0].labels
-        index: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
-        rows = (
-            (
-                true,
-                index.get(it.label, NO_LABEL),
-                it.probabilities,
-                it.confidence,
-                it.uncertainty,
-                it.entropy,
-                it.mutual_information,
-                it.certain,
-                true != NO_LABEL and labels[true] in label_set,
-                len(label_set),
-            )
-            for it, true in zip(predictions, truth, strict=True)
-            for label_set in [it.label_set]
+    def of(cls, ruling: Ruling, truth: Indices) -> Self:
+        probabilities, heard, rows = ruling.probabilities, ruling.heard, np.arange(len(truth))
+        in_set = label_sets(probabilities, ruling.label_floors) | ~heard[:, None]
+        return cls(
+            truth,
+            np.where(heard, ruling.best, NO_LABEL),
+            probabilities,
+            probabilities[rows, ruling.best].astype(float),
+            ruling.fused.uncertainty,
+            ruling.fused.entropy,
+            ruling.fused.mutual_information,
+            ruling.certain,
+            (truth != NO_LABEL) & in_set[rows, truth],
+            in_set.sum(axis=1),
         )
-        return cls(*map(np.array, zip(*rows, strict=True)))
 
     @property
     def heard(self) -> Flags:

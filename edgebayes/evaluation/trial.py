@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
+
 from edgebayes.bundle import Rule
 from edgebayes.dataset import (
     Example,
@@ -19,6 +21,7 @@ from edgebayes.evaluation.answers import Answers, Jury, View
 from edgebayes.evaluation.degradations import CAMERA, DEAD, MICROPHONE, DegradedExtractor, affected
 from edgebayes.features import Window
 from edgebayes.files import StrPath
+from edgebayes.fusion import Evidence
 from edgebayes.progress import Reporter
 from edgebayes.runtime import Model
 
@@ -116,7 +119,7 @@ class Examiner:
         accepted, rows = [], []
         for clip in clips:
             try:
-                rows.append(self._jury(clip.windows, views))
+                rows.append(self._jury.hear(clip.windows))
                 accepted.append(clip)
             except InputError as error:
                 cause = str(error).rstrip(".")
@@ -124,9 +127,8 @@ class Examiner:
         if not accepted:
             first = next(iter(truth)).path
             raise InputError(f"None of the {len(truth)} clips, from {first} on, can be used.")
-        labels = [truth[clip.example] for clip in accepted]
-        columns = zip(views, zip(*rows, strict=True), strict=True)
-        return accepted, {view: Answers.collect(column, labels) for view, column in columns}
+        labels, evidence = np.array([truth[it.example] for it in accepted]), Evidence.stack(rows)
+        return accepted, {view: self._jury.judge(evidence, view, labels) for view in views}
 
     def _spoil(self, clips: Sequence[Observed], kind: str, names: frozenset[str]) -> list[Observed]:
         extractor = DegradedExtractor(self._model.extractor, kind, names)

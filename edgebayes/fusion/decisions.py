@@ -36,6 +36,13 @@ class Decisions:
         return floors
 
 
+def label_sets(probabilities: Floats, floors: Floats) -> Flags:
+    """Which labels (N, C) are in each set: the best, and those that reach its floor (N,)."""
+    in_set = probabilities >= floors[:, None]
+    in_set[np.arange(len(floors)), probabilities.argmax(axis=1)] = True
+    return in_set
+
+
 def check_promises(error_rate: float | None, coverage: float | None) -> None:
     for name, value in (("error_rate", error_rate), ("coverage", coverage)):
         if value is not None and not (isinstance(value, Real) and 0 < value < 1):

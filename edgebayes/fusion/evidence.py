@@ -1,5 +1,6 @@
 """What fusion starts from: the beliefs of M modalities about N windows, over C classes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +12,14 @@ from edgebayes.head import Summary
 
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+TINY = 1e-12
+
+
+def entropy_of(probabilities: Numbers) -> Numbers:
+    """In nats, over the last axis."""
+    return -np.sum(probabilities * np.log(probabilities + TINY), axis=-1).clip(max=0)
 
 
 @dataclass(frozen=True)
@@ -33,18 +42,39 @@ class Evidence:
         uniform = np.full((*shape, classes), 1 / classes)
         return cls(np.zeros(shape, bool), uniform, *np.zeros((3, *shape)))
 
+    @classmethod
+    def stack(cls, parts: Iterable[Self]) -> Self:
+        """The rows of each part in turn."""
+        return cls(*map(np.concatenate, zip(*(vars(it).values() for it in parts), strict=True)))
+
     def enter(
         self,
         modality: int,
         summary: Summary,
         novelty: Floats | float,
-        rows: NDArray[np.intp] | slice = slice(None),
+        rows: Indices | slice = slice(None),
     ) -> None:
         self.present[rows, modality] = True
         self.probabilities[rows, modality] = summary.probabilities
         self.entropy[rows, modality] = summary.entropy
         self.mutual_information[rows, modality] = summary.mutual_information
         self.novelty[rows, modality] = novelty
+
+    def __getitem__(self, rows: Indices | Flags) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+    def __setitem__(self, rows: Indices, other: Self) -> None:
+        for name, values in vars(self).items():
+            values[rows] = getattr(other, name)
+
+    def joined(self, other: Self, share: float) -> Self:
+        """The evidence of these passes and of `other`, which are that `share` of the whole."""
+        probabilities = (1 - share) * self.probabilities + share * other.probabilities
+        of_a_pass = (1 - share) * (self.entropy - self.mutual_information)
+        of_a_pass += share * (other.entropy - other.mutual_information)
+        entropy = entropy_of(probabilities) * self.present
+        information = np.maximum(entropy - of_a_pass, 0)
+        return type(self)(self.present, probabilities, entropy, information, self.novelty)
 
     def only(self, modality: int) -> Self:
         """The same evidence with every other modality taken away."""

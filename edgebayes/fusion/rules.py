@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgebayes.bundle import Rule, Trust
-from edgebayes.fusion.evidence import Evidence, Flags, Numbers
+from edgebayes.fusion.evidence import TINY, Evidence, Flags, Numbers, entropy_of
 
 # All in units of novelty: spreads above the typical distance to the training features.
 _FAMILIAR_UNTIL = 2.0
@@ -15,7 +15,6 @@ _RELIABLE_UNTIL = 1.0
 _RELIABLE_FADE = 2.25
 
 _NEGLIGIBLE = 0.05  # of a modality's full weight
-_TINY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def fuse(evidence: Evidence, trusts: Sequence[Trust], rule: Rule = "calibrated")
     trust_in_answer = probabilities.max(axis=1) * _scene_familiarity(evidence, trusts)
     caution = np.exp((reliability * _alone(reliability)) @ np.log([t.caution for t in trusts]))
     doubt = caution * (1 - trust_in_answer)
-    entropy = -np.sum(probabilities * np.log(probabilities + _TINY), axis=1).clip(max=0)
+    entropy = entropy_of(probabilities)
     information = np.sum(_shares(weights) * evidence.mutual_information, axis=1)
     return Fused(
         probabilities,
@@ -96,7 +95,7 @@ def _without_blind_spots(
 
 
 def _pool_logarithms(probabilities: Numbers, weights: Numbers) -> Numbers:
-    scores = np.einsum("nm,nmc->nc", weights, np.log(probabilities + _TINY))
+    scores = np.einsum("nm,nmc->nc", weights, np.log(probabilities + TINY))
     pooled = np.exp(scores - scores.max(axis=1, keepdims=True))
     return pooled / pooled.sum(axis=1, keepdims=True)
 
@@ -115,7 +114,7 @@ def _pass_gate(evidence: Evidence, trusts: Sequence[Trust]) -> Flags:
 
 def _scene_familiarity(evidence: Evidence, trusts: Sequence[Trust]) -> Numbers:
     """The familiarity of the whole scene (N,), by the working sensors that say most about it."""
-    say = evidence.present * (np.array([trust.weight for trust in trusts]) ** 2 + _TINY**0.5)
+    say = evidence.present * (np.array([trust.weight for trust in trusts]) ** 2 + TINY**0.5)
     return np.sum(_shares(say) * familiarity(evidence.novelty), axis=1)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from edgebayes.head.sampling import Sampling
 from edgebayes.head.uncertainty import Summary, softmax, summarise
 
 _NOISE_AT_ONCE = MAX_NOISE_PER_PASS  # values held in memory: 256 MiB
+_LOGITS_AT_ONCE = 2**22
 _SEED_STRIDE = 0x9E3779B97F4A7C15  # odd, so no two blocks of a run share a seed
 
 
@@ -42,17 +43,26 @@ def batch_passes(head: GraphHead, passes: int) -> ov.Model:
     return model
 
 
-def graph_for(head: GraphHead, samples: int) -> Graph:
+def graph_for(head: GraphHead, samples: int, early_stop: bool = False) -> Graph:
     """The graph that the engine compiles to draw `samples` passes."""
-    return store_graph(batch_passes(head, _passes_per_call(head, samples)))
+    passes = _passes_per_call(head, Sampling(samples, early_stop=early_stop))
+    return store_graph(batch_passes(head, passes))
 
 
-def _passes_per_call(head: GraphHead, samples: int) -> int:
-    """The size of the fewest equal calls that cover `samples`. Without noise one pass is all."""
+def _passes_per_call(head: GraphHead, sampling: Sampling) -> int:
+    """The size of the fewest equal calls that cover the samples, with no look inside a call.
+
+    Without noise one pass is all.
+    """
     if not head.noise:
         return 1
-    most = min(head.max_passes, _NOISE_AT_ONCE // head.noise_per_pass)
-    return math.ceil(samples / math.ceil(samples / most))
+    samples, most = sampling.samples, min(head.max_passes, _NOISE_AT_ONCE // head.noise_per_pass)
+    if not sampling.looks:
+        return math.ceil(samples / math.ceil(samples / most))
+    size = sampling.looks[0]
+    while size > most or -samples % size > samples / 10:  # the last call's spare passes are wasted
+        size //= 2
+    return size
 
 
 class GraphEngine:
@@ -62,37 +72,44 @@ class GraphEngine:
         self.head = head
         self.sampling = sampling
         self._head = as_graph_head(head, sampling.method)
-        graph = graph_for(self._head, sampling.samples)
+        graph = graph_for(self._head, sampling.samples, sampling.early_stop)
         self._compiled = CompiledGraph(graph, device, sampling.threads)
-        self._passes = _passes_per_call(self._head, sampling.samples)
+        self._passes = _passes_per_call(self._head, sampling)
         self._block = self._passes * (
             _NOISE_AT_ONCE // max(1, self._passes * self._head.noise_per_pass)
         )
         # One seed gives every input the same noise, so it is drawn once if it fits in memory.
         self._noise = None
         if sampling.seed is not None and sampling.samples <= self._block:
-            self._noise = list(self._draw(sampling.seed))
+            self._noise = list(self._draw(sampling.seed, 0, sampling.samples))
 
-    def logits(self, features: Floats) -> Floats:
-        """Logits (N, samples, classes) for features (N, F)."""
+    def logits(self, features: Floats, passes: range | None = None) -> Floats:
+        """Logits (N, passes, classes) for features (N, F). `Sampling.span` explains `passes`."""
+        start, stop = self.sampling.span(passes)
         if features.shape[1:] != (self.head.features,):
             wanted = f"(N, {self.head.features})"
             raise InputError(f"Expected features of shape {wanted}, got {features.shape}.")
         if not np.isfinite(features).all():
             raise InputError("The features hold NaN or infinity.")
         rows = np.ascontiguousarray(features, np.float32)[:, None]
-        logits = np.empty((len(rows), self.sampling.samples, self.head.classes), np.float32)
-        for passes, noise in self._noise or self._draw(self.sampling.seed):
-            for row, result in zip(rows, logits[:, passes], strict=True):
+        logits = np.empty((len(rows), stop - start, self.head.classes), np.float32)
+        step = self._passes if self._head.noise else stop - start
+        for at, noise in zip(range(0, stop - start, step), self._calls(start, stop), strict=False):
+            for row, result in zip(rows, logits[:, at : at + step], strict=True):
                 result[:] = self._compiled(row, *noise)[0, : len(result)]
         if not np.isfinite(logits).all():
             raise InputError("The features are so large that the head overflows.")
         logits /= self.sampling.temperature
         return logits
 
-    def summarise(self, features: Floats) -> Summary:
+    def summarise(self, features: Floats, passes: range | None = None) -> Summary:
         """The summary of the passes for features (N, F)."""
-        return summarise(softmax(self.logits(features)))
+        rows = max(1, _LOGITS_AT_ONCE // (self.sampling.samples * self.head.classes))
+        if len(features) <= rows:
+            return summarise(softmax(self.logits(features, passes)))
+        parts = np.split(features, range(rows, len(features), rows))
+        summaries = (self.summarise(part, passes) for part in parts)
+        return Summary(*map(np.concatenate, zip(*summaries, strict=True)))
 
     def summarise_one(self, row: Floats) -> tuple[Floats, int, float, float, float]:
         """Probabilities, best index, confidence, entropy and mutual information of a row (F,)."""
@@ -100,22 +117,28 @@ class GraphEngine:
         best = int(mean.argmax())
         return mean, best, float(mean[best]), float(entropy), float(information)
 
-    def _draw(self, seed: int | None) -> Iterator[tuple[slice, list[Floats]]]:
-        """The passes of each call and its noise, drawn a block at a time to bound the memory."""
+    def _calls(self, start: int, stop: int) -> Iterable[list[Floats]]:
+        """The noise of each call, from pass `start` until at least `stop`."""
         if not self._head.noise:
-            yield slice(None), []
-            return
-        seed = secrets.randbits(64) if seed is None else int(seed)
-        samples, step = self.sampling.samples, self._passes
-        for first in range(0, samples, self._block):
+            return [[]]
+        if self._noise:
+            return self._noise[start // self._passes :]
+        if self.sampling.seed is None:
+            return self._draw(secrets.randbits(64), 0, stop - start)
+        return self._draw(self.sampling.seed, start, self.sampling.samples)
+
+    def _draw(self, seed: int, start: int, samples: int) -> Iterator[list[Floats]]:
+        """The noise of each call from pass `start`, drawn a block at a time to bound the memory."""
+        step = self._passes
+        for first in range(start - start % self._block, samples, self._block):
             count = min(self._block, samples - first)
-            key = (seed + first * _SEED_STRIDE) % 2**64, self.sampling.stream
+            key = (int(seed) + first * _SEED_STRIDE) % 2**64, self.sampling.stream
             drawn = [draw_noise(noise, *key, count) for noise in self._head.noise]
-            for start in range(0, count, step):
-                parts = [values[:, start : start + step] for values in drawn]
-                if start + step > count:  # shapes are static, so the last call is filled up
+            for at in range(max(start - first, 0), count, step):
+                parts = [values[:, at : at + step] for values in drawn]
+                if at + step > count:  # shapes are static, so the last call is filled up
                     parts = [np.resize(part, (1, step, part.shape[2])) for part in parts]
-                yield slice(first + start, first + start + step), parts
+                yield parts
 
 
 def _float_shapes(ports: list[ov.Output]) -> list[tuple[int, ...] | None]:

@@ -45,13 +45,14 @@ class NativeEngine:
             self._key,
         )
 
-    def logits(self, features: Floats) -> Floats:
-        """Logits (N, samples, classes) for features (N, F)."""
-        return self._engine.logits(features, self._next_key())
+    def logits(self, features: Floats, passes: range | None = None) -> Floats:
+        """Logits (N, passes, classes) for features (N, F). `Sampling.span` explains `passes`."""
+        return self._engine.logits(features, self._next_key(), *self.sampling.span(passes))
 
-    def summarise(self, features: Floats) -> Summary:
+    def summarise(self, features: Floats, passes: range | None = None) -> Summary:
         """The summary of the passes for features (N, F)."""
-        return Summary(*self._engine.summarise(features, self._next_key()))
+        span = self.sampling.span(passes)
+        return Summary(*self._engine.summarise(features, self._next_key(), *span))
 
     def summarise_one(self, row: Floats) -> tuple[Floats, int, float, float, float]:
         """Probabilities, best index, confidence, entropy and mutual information of a row (F,)."""

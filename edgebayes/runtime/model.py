@@ -6,19 +6,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+
 from edgebayes.bundle import Bundle, Floats, Rule, read_bundle
 from edgebayes.errors import InputError
 from edgebayes.features import Extractor, Window
 from edgebayes.files import StrPath
-from edgebayes.fusion import decide
-from edgebayes.head import Sampling
+from edgebayes.fusion import Evidence, decide
+from edgebayes.fusion.evidence import Indices
+from edgebayes.head import Sampling, Summary
 from edgebayes.live import LiveWindows, Source, Stream, names_a_source
 from edgebayes.runtime.backbone import check_without_backbone, open_backbone
 from edgebayes.runtime.description import describe
-from edgebayes.runtime.passes import Expert, hear, stack_evidence, weigh
+from edgebayes.runtime.passes import Expert, Hearing, hear, stack_evidence
 from edgebayes.runtime.placement import DeviceChoice, Placement
 from edgebayes.runtime.prediction import Prediction
-from edgebayes.runtime.verdict import Judge
+from edgebayes.runtime.stopping import can_save_time, hear_until_settled
+from edgebayes.runtime.verdict import Judge, is_plain
+from edgebayes.stopwatch import stage
 
 
 class Model:
@@ -31,6 +36,8 @@ class Model:
     same answer; with None each call draws fresh noise. `sampling="weights"` draws every weight
     instead of every unit, which is slower and has the same distribution. `error_rate` (among
     certain predictions) and `coverage` (of label sets) replace those chosen at calibration.
+    `early_stop` leaves out the passes that are unlikely to change the label or `certain`, where
+    that can save time.
     """
 
     def __init__(
@@ -45,8 +52,12 @@ class Model:
         fusion: Rule = "calibrated",
         error_rate: float | None = None,
         coverage: float | None = None,
+        early_stop: bool = False,
     ) -> None:
-        settings = Sampling(samples, seed, method=sampling, threads=threads)
+        settings = Sampling(samples, seed, method=sampling, threads=threads, early_stop=early_stop)
+        if early_stop and not can_save_time(bundle, settings, fusion):
+            settings = replace(settings, early_stop=False)
+        self.sampling, self._samples = settings, int(samples)
         placement = Placement(device, bundle.modalities)
         self.bundle = bundle
         self.labels = list(bundle.labels)
@@ -68,8 +79,7 @@ class Model:
         backbones = {name: (m.input, m.backbone) for name, m in bundle.modalities.items()}
         devices = {name: backbone.device for name, backbone in compiled.items()}
         self.extractor = Extractor(backbones, bundle.windowing, devices, threads)
-        is_plain = len(self.modalities) == 1 and self.extractor.arrays and not bundle.calibration
-        self._plain = self.modalities[0] if is_plain else None
+        self._plain = self.modalities[0] if is_plain(bundle) else None
 
     def predict(self, source: StrPath | None = None, /, **inputs: Any) -> Prediction:
         """Judge a whole file, or arrays named by modality.
@@ -81,7 +91,10 @@ class Model:
         name = self._plain
         if name and source is None and len(inputs) == 1 and inputs.get(name) is not None:
             features = self.extractor.arrays[name].encode(inputs[name])
-            return self._judge.plainly(*self.experts[name].engine.summarise_one(features))
+            if self.sampling.looks:
+                return self._predict_features({name: features[None]}, 1)[0]
+            summary = self.experts[name].engine.summarise_one(features)
+            return self._judge.plainly(*summary, self._samples)
         return self.judge(self._windows(source, inputs), source)
 
     def predict_batch(
@@ -95,7 +108,9 @@ class Model:
         batches = self.extractor.select(inputs)
         count = _common_length(batches)
         if count and batches.keys() <= self.extractor.arrays.keys():
-            return self._predict_arrays(batches, count)
+            encoders = self.extractor.arrays
+            features = {name: encoders[name].encode_batch(it) for name, it in batches.items()}
+            return self._predict_features(features, count)
         return [
             self.predict(**inputs | {name: batch[index] for name, batch in batches.items()})
             for index in range(count)
@@ -104,7 +119,7 @@ class Model:
     def sample(self, source: StrPath | None = None, /, **inputs: Any) -> dict[str, Floats]:
         """The probabilities (samples, classes) of each pass, for each modality with evidence."""
         opinions = hear(self.experts, self._windows(source, inputs)).opinions
-        return {name: it.passes for name, it in opinions.items() if it.passes is not None}
+        return {name: it.passes() for name, it in opinions.items() if not it.fault}
 
     def stream(self, *sources: StrPath | Source | None, **inputs: Any) -> Stream[Prediction]:
         """A prediction every hop, in bounded memory, from a file, arrays or live sources.
@@ -127,10 +142,18 @@ class Model:
     def judge(self, windows: Iterable[Window], source: StrPath | None = None) -> Prediction:
         """One prediction from windows of features: the step that every source ends in."""
         hearing = hear(self.experts, windows)
-        evidence = weigh(hearing, len(self.labels))
-        faults = [opinion.fault for opinion in hearing.opinions.values()]
         name = None if source is None else os.fspath(source)
-        return self._judge(evidence, faults, name, hearing.start, hearing.end)[0]
+        with stage("fusion"):
+            evidence, passes = self.weigh(hearing)
+            return self._judge(evidence, passes, hearing.faults, name, hearing.start, hearing.end)[
+                0
+            ]
+
+    def weigh(self, hearing: Hearing) -> tuple[Evidence, Indices]:
+        """A hearing as one row of evidence, and the number of passes (1,) that this took."""
+        return hear_until_settled(
+            lambda _, passes: hearing.evidence(len(self.labels), passes), self._judge, self.sampling
+        )
 
     def _windows(
         self, source: StrPath | None, inputs: dict[str, Any], dense: bool = False
@@ -146,22 +169,28 @@ class Model:
             raise InputError(f"Give a file or arrays, not both: got {source} and {list(inputs)}.")
         return self.extractor.from_file(source, dense=dense)
 
-    def _predict_arrays(self, batches: dict[str, Any], count: int) -> list[Prediction]:
-        features = {
-            name: self.extractor.arrays[name].encode_batch(batches[name]) for name in batches
-        }
+    def _predict_features(self, features: dict[str, Floats], count: int) -> list[Prediction]:
+        """For `count` rows of features (count, F) of some of the modalities."""
+        experts = self.experts
+        if self._plain and not self.sampling.looks:
+            summary = experts[self._plain].engine.summarise(features[self._plain])
+            return self._judge.all_plainly(summary, np.full(count, self._samples))
+        novelty: dict[str, Floats] = {}
+
+        def hear_rows(rows: Indices | slice, passes: range | None) -> Evidence:
+            heard = {n: experts[n].engine.summarise(it[rows], passes) for n, it in features.items()}
+            if not novelty:  # the heads have now refused any features that are not finite
+                novelty.update({name: experts[name].novelty(it) for name, it in features.items()})
+            columns = [(heard[n], novelty[n][rows]) if n in heard else None for n in experts]
+            return stack_evidence(columns, len(np.arange(count)[rows]), len(self.labels))
+
+        evidence, passes = hear_until_settled(hear_rows, self._judge, self.sampling)
         if self._plain:
-            rows, *measures = self.experts[self._plain].engine.summarise(features[self._plain])
-            numbers = (it.tolist() for it in (rows.argmax(axis=1), rows.max(axis=1), *measures))
-            return list(map(self._judge.plainly, rows, *numbers))
-        columns = [
-            (expert.engine.summarise(features[name]), expert.novelty(features[name]))
-            if name in features
-            else None
-            for name, expert in self.experts.items()
-        ]
-        faults = [None if name in features else "missing" for name in self.experts]
-        return self._judge(stack_evidence(columns, count, len(self.labels)), faults)
+            columns = evidence.probabilities, evidence.entropy, evidence.mutual_information
+            summary = Summary(*(it[:, 0].astype(np.float32) for it in columns))
+            return self._judge.all_plainly(summary, passes)
+        faults = [None if name in features else "missing" for name in experts]
+        return self._judge(evidence, passes, faults)
 
 
 def load(

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from edgebayes.bundle import Floats
+from edgebayes.fusion.decisions import label_sets
 
 
 class Belief(msgspec.Struct, frozen=True, eq=False, gc=False):
@@ -41,7 +42,7 @@ class Prediction(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     `probabilities` is in the order of `labels`, and entropies are in nats. `uncertainty`, from 0
     to 1, is the score that `certain` is decided on. With no evidence at all, `label` is None.
-    `start` and `end` are in seconds.
+    `start` and `end` are in seconds. `passes` is how many Monte Carlo passes it rests on.
     """
 
     label: str | None
@@ -57,14 +58,17 @@ class Prediction(msgspec.Struct, frozen=True, eq=False, gc=False):
     source: str | None = None
     start: float | None = None
     end: float | None = None
+    passes: int = 0
 
     @property
     def label_set(self) -> tuple[str, ...]:
         """The labels that cannot be ruled out at the model's coverage, the likeliest first."""
         if self.label is None:
             return self.labels
-        size = max(1, np.count_nonzero(self.probabilities >= self.label_floor))
-        return tuple(self.labels[i] for i in np.argsort(-self.probabilities, kind="stable")[:size])
+        floor = np.array([self.label_floor], np.float32)
+        (kept,) = label_sets(self.probabilities[None], floor)[0].nonzero()
+        order = np.argsort(-self.probabilities[kept], kind="stable")
+        return tuple(self.labels[index] for index in kept[order].tolist())
 
     def to_dict(self) -> dict[str, Any]:
         """The prediction as plain values, ready for JSON."""
@@ -78,6 +82,7 @@ class Prediction(msgspec.Struct, frozen=True, eq=False, gc=False):
             "uncertainty": self.uncertainty,
             "entropy": self.entropy,
             "mutual_information": self.mutual_information,
+            "passes": self.passes,
             "probabilities": dict(zip(self.labels, self.probabilities.tolist(), strict=True)),
             "label_set": list(self.label_set),
             "modalities": {name: belief.to_dict() for name, belief in self.modalities.items()},
