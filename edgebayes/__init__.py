@@ -14,6 +14,7 @@ from edgebayes.errors import (
 
 if TYPE_CHECKING:
     from edgebayes.assembly import bundle_classifiers, merge, train_sequences
+    from edgebayes.benchmarking import bench
     from edgebayes.calibration import calibrate
     from edgebayes.evaluation import evaluate
     from edgebayes.events import Event, EventDetector
@@ -39,6 +40,7 @@ __all__ = [
     "Prediction",
     "Replay",
     "Stream",
+    "bench",
     "bundle_classifiers",
     "calibrate",
     "evaluate",
@@ -50,6 +52,7 @@ __all__ = [
 # OpenVINO, OpenCV and PyAV are slow to import, so each name loads on first use.
 _HOMES = {
     "assembly": ("bundle_classifiers", "merge", "train_sequences"),
+    "benchmarking": ("bench",),
     "calibration": ("calibrate",),
     "evaluation": ("evaluate",),
     "events": ("Event", "EventDetector"),
