@@ -34,6 +34,8 @@ _MOST_CACHED_WEIGHTS_PER_XML_BYTE = 150
 
 _MOST_BYTES_IN_COPIES = 2**27
 
+_TOLERANCE = "edgebayes_tolerates_bfloat16"  # a key among a graph's own notes
+
 
 @functools.cache
 def _core() -> ov.Core:
@@ -42,6 +44,27 @@ def _core() -> ov.Core:
 
 def available_devices() -> list[str]:
     return list(_core().available_devices)
+
+
+def cpu_precision() -> str:
+    """The least in which the CPU computes: "bf16" where that is its own choice, or else "f32"."""
+    if os.environ.get("EDGEBAYES_FLOAT32", "0") not in ("", "0"):
+        return "f32"
+    preferred = _core().get_property("CPU", "INFERENCE_PRECISION_HINT")
+    return "bf16" if preferred == ov.Type.bf16 else "f32"
+
+
+def allow_bfloat16(graph: Graph) -> Graph:
+    """Note in a graph that bfloat16 was measured to leave its answers as they are."""
+    model = read_graph(graph)
+    model.set_rt_info(True, _TOLERANCE)
+    return store_graph(model)
+
+
+def _precision(graph: Graph) -> str:
+    # A quantized graph inherits the note, but not the measurement.
+    is_tolerant = _TOLERANCE.encode() in graph.xml and b'type="FakeQuantize"' not in graph.xml
+    return cpu_precision() if is_tolerant else "f32"
 
 
 def read_graph(graph: Graph) -> ov.Model:
@@ -138,8 +161,8 @@ def _compile(graph: Graph, device: str, threads: int | None) -> tuple[ov.Compile
     """The compiled graph, and whether it came from the cache."""
     settings: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
     if device == "CPU":
-        # The default is bfloat16 on some processors, so answers would depend on the machine.
-        settings |= {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+        # OpenVINO would run any graph in bfloat16, and answers would depend on the machine.
+        settings |= {"INFERENCE_PRECISION_HINT": _precision(graph), "ENABLE_CPU_PINNING": False}
         if threads is not None:
             settings["INFERENCE_NUM_THREADS"] = int(threads)
     key = None
@@ -169,7 +192,7 @@ def _cache_key(graph: Graph, device: str) -> str:
         for name in sorted(_core().get_property(device, "SUPPORTED_PROPERTIES"))
         if name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES") or name.endswith("_VERSION")
     ]
-    digest = hashlib.sha256(repr((ov.__version__, device, described)).encode())
+    digest = hashlib.sha256(repr((ov.__version__, device, described, _precision(graph))).encode())
     # A head's graph is built at each load, and its operations are numbered afresh each time.
     digest.update(re.sub(rb'(name="Model|(?:name|names)="[A-Z]\w*?_)\d+"', rb"\1", graph.xml))
     digest.update(graph.weights)

@@ -1,6 +1,5 @@
 """The head on the CPU."""
 
-import os
 import secrets
 from typing import assert_never
 
@@ -15,6 +14,7 @@ from edgebayes.bundle import (
     MaxPool,
     Winners,
 )
+from edgebayes.cores import available_cores
 from edgebayes.errors import InputError
 from edgebayes.head import _kernels
 from edgebayes.head.noise import stream_key
@@ -41,7 +41,7 @@ class NativeEngine:
             sampling.samples,
             sampling.method == "weights",
             sampling.temperature,
-            sampling.threads or _available_processors(),
+            sampling.threads or available_cores(),
             self._key,
         )
 
@@ -102,7 +102,3 @@ def _axes(layer: Convolution | MaxPool) -> tuple[_Axis, _Axis]:
     lengths = layer.height, layer.width
     down, across = zip(lengths, layer.size, layer.stride, layer.padding, strict=True)
     return down, across
-
-
-def _available_processors() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -144,6 +144,18 @@ def test_a_head_that_is_built_at_each_load_is_found_in_the_cache(folder, monkeyp
     assert found == [False, True, False]
 
 
+def test_only_a_graph_that_allows_it_runs_in_bfloat16(folder, monkeypatch):
+    def precision(graph):
+        return CompiledGraph(graph)._pool.compiled.get_property("INFERENCE_PRECISION_HINT")
+
+    plain, tolerant = deep_graph(), compute.allow_bfloat16(deep_graph())
+    has_bfloat16 = ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16
+    assert precision(plain) == ov.Type.f32
+    assert precision(tolerant) == (ov.Type.bf16 if has_bfloat16 else ov.Type.f32)
+    monkeypatch.setenv("EDGEBAYES_FLOAT32", "1")
+    assert run(tolerant)[1] == run(plain)[1]  # though the cache holds the other compilation
+
+
 def test_a_second_caller_does_not_wait_while_a_core_is_free(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     compiled = CompiledGraph(graph([1, 8]), threads=1)

@@ -11,12 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from edgebayes.bundle import AudioInput, Graph, VideoInput
-from edgebayes.compute import CompiledGraph, ov, read_graph, store_graph
+from edgebayes.compute import CompiledGraph, allow_bfloat16, ov, read_graph, store_graph
 from edgebayes.errors import ExportError, InputError
 from edgebayes.files import cache_folder, replacing
 
 DEFAULT_VIDEO_BACKBONE = "timm/efficientnet_b0.ra_in1k"
 DEFAULT_AUDIO_BACKBONE = "openai/whisper-tiny"
+
+# By benchmarks/streaming_precision.py. EfficientNet is not: its probabilities move by up to 0.08.
+_SAFE_IN_BFLOAT16 = {"openai/whisper-tiny"}
 
 _WHISPER_RATE = 16_000
 _MAX_CONVERSION_ERROR = 0.03  # relative; weights are stored as float16
@@ -56,9 +59,10 @@ def audio_backbone(name: str, seconds: float) -> tuple[AudioInput, Graph]:
             front_end, encoder = WhisperLogMel(name), WhisperEmbedding(name)
         generator = torch.Generator().manual_seed(0)
         sound = 0.1 * torch.randn(1, round(seconds * _WHISPER_RATE), generator=generator)
+        graph = convert(name, encoder, front_end(sound), half_weights=True)
         return [
             convert(name, front_end, sound, half_weights=False),
-            convert(name, encoder, front_end(sound), half_weights=True),
+            allow_bfloat16(graph) if name in _SAFE_IN_BFLOAT16 else graph,
         ]
 
     front_end, graph = _cached(f"audio {name} {seconds}", build)
