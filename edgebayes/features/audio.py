@@ -2,13 +2,15 @@
 
 import itertools
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import soxr
 
 from edgebayes.bundle import AudioInput, Floats, Graph
 from edgebayes.compute import CompiledGraph
-from edgebayes.features.observation import MISSING, Observation
+from edgebayes.features.observation import MISSING, BackboneTrack, Observation
 from edgebayes.media import Sound
 
 _SILENCE = 1e-4  # RMS, -80 dBFS: above 16-bit dither and below any live microphone's own noise
@@ -42,7 +44,7 @@ class AudioEncoder:
         return Observation(self._backbone(signal).ravel())
 
 
-class AudioTrack:
+class AudioTrack(BackboneTrack):
     """Keeps sound at its own rate and resamples each window, so a resampler adds no delay."""
 
     def __init__(self, encoder: AudioEncoder) -> None:
@@ -54,10 +56,13 @@ class AudioTrack:
         self._sounds.append(item)
         self.end = item.end
 
-    def observe(self, start: float, end: float) -> Observation:
+    def excerpt(self, start: float, end: float) -> Callable[[], Observation]:
         while self._sounds and self._sounds[0].end <= start:
             self._sounds.popleft()
         heard = itertools.takewhile(lambda sound: sound.time < end, self._sounds)
+        return partial(self._encode, list(heard), start, end)
+
+    def _encode(self, heard: list[Sound], start: float, end: float) -> Observation:
         parts = [
             self._resample(np.concatenate([_cut(sound, start, end) for sound in run]), rate)
             for rate, run in itertools.groupby(heard, lambda sound: sound.sample_rate)
@@ -72,5 +77,7 @@ class AudioTrack:
 
 
 def _cut(sound: Sound, start: float, end: float) -> Floats:
+    if start <= sound.time and sound.end <= end:
+        return sound.samples
     first, last = (max(0, round((time - sound.time) * sound.sample_rate)) for time in (start, end))
     return sound.samples[first:last]

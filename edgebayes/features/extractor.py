@@ -11,13 +11,15 @@ import msgspec
 import numpy as np
 
 from edgebayes.bundle import ArrayInput, AudioInput, Graph, Input, SequenceInput, Windowing
+from edgebayes.compute import cpu_precision
+from edgebayes.cores import available_cores
 from edgebayes.errors import InputError, MediaError
 from edgebayes.features.array import ArrayEncoder
 from edgebayes.features.audio import AudioEncoder
 from edgebayes.features.observation import MISSING, Observation, Track, Window
 from edgebayes.features.sequence import SequenceEncoder
 from edgebayes.features.video import VideoEncoder
-from edgebayes.features.windows import slide
+from edgebayes.features.windows import Feeds, slide, slide_ahead
 from edgebayes.files import StrPath
 from edgebayes.media import Clip, open_clip, timed_frames, timed_sounds
 from edgebayes.sequence.files import SEQUENCE_SUFFIXES, read_recordings
@@ -30,7 +32,8 @@ class Extractor:
     """Compiled backbones, by modality, and the windows that they describe.
 
     `dense` is the choice between a window every hop, as a stream has, and the fewer windows
-    that are enough to judge a clip as a whole.
+    that are enough to judge a clip as a whole. `ahead` lets the backbones work side by side, and
+    ahead of the consumer, unless `threads` keeps some cores free. The windows are the same.
     """
 
     def __init__(
@@ -74,7 +77,7 @@ class Extractor:
             ):
                 digest.update(part)
 
-        settings = (self._backbones, self.windowing, self._devices)
+        settings = (self._backbones, self.windowing, self._devices, cpu_precision())
         digest.update(msgspec.json.encode(settings, enc_hook=absorb))
         package = Path(__file__).parents[1]
         for stage in ("features", "media", "sequence"):
@@ -86,7 +89,9 @@ class Extractor:
         """An empty track for each media modality."""
         return {name: encoder.track() for name, encoder in self.media.items()}
 
-    def from_file(self, path: StrPath, *, dense: bool = False) -> Iterator[Window]:
+    def from_file(
+        self, path: StrPath, *, dense: bool = False, ahead: bool = False
+    ) -> Iterator[Window]:
         """The windows of a media file, or the one example in a `.npy`, `.npz` or `.csv` file."""
         if Path(path).suffix.lower() in (SEQUENCE_SUFFIXES if self.sequences else ARRAY_SUFFIXES):
             yield from self._from_array_file(path, dense)
@@ -94,19 +99,24 @@ class Extractor:
         if len(self.media) == len(self.sequences):
             wanted = "sequences, as .csv," if self.sequences else "arrays, as"
             raise MediaError(f"Cannot use {path}: this model takes {wanted} .npy or .npz files.")
-        with open_clip(path, self._threads) as clip:
-            yield from self.from_clip(clip, dense=dense)
+        rates = {it.spec.fps for it in self.media.values() if isinstance(it, VideoEncoder)}
+        with open_clip(path, self._threads, rates) as clip:
+            yield from self.from_clip(clip, dense=dense, ahead=ahead)
 
-    def from_clip(self, clip: Clip, *, dense: bool = False) -> Iterator[Window]:
+    def from_clip(
+        self, clip: Clip, *, dense: bool = False, ahead: bool = False
+    ) -> Iterator[Window]:
         feeds: dict[str, Iterable[object]] = {}
         for kind, items in ((VideoEncoder, clip.frames), (AudioEncoder, clip.sounds)):
             names = [name for name, encoder in self.media.items() if isinstance(encoder, kind)]
             # tee holds on to dozens of items, which is dear for frames, so one reader goes without.
             copies = itertools.tee(items, len(names)) if len(names) > 1 else [items]
             feeds.update(zip(names, copies, strict=False))
-        return self._windows(feeds, {}, dense)
+        return self._windows(feeds, {}, dense, ahead)
 
-    def from_arrays(self, inputs: Mapping[str, Any], *, dense: bool = False) -> Iterator[Window]:
+    def from_arrays(
+        self, inputs: Mapping[str, Any], *, dense: bool = False, ahead: bool = False
+    ) -> Iterator[Window]:
         """The windows of arrays named by modality, beside their `fps` and `sample_rate`."""
         feeds: dict[str, Iterable[object]] = {}
         fixed = {}
@@ -121,7 +131,7 @@ class Extractor:
                 feeds[name] = timed_frames(value, inputs.get("fps"))
             else:
                 feeds[name] = timed_sounds(value, inputs.get("sample_rate"))
-        return self._windows(feeds, fixed, dense)
+        return self._windows(feeds, fixed, dense, ahead)
 
     def select(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The inputs that this model takes. As in a file, a spare track is no error."""
@@ -135,7 +145,7 @@ class Extractor:
         return taken
 
     def _windows(
-        self, feeds: Mapping[str, Iterable[object]], fixed: Mapping[str, Observation], dense: bool
+        self, feeds: Feeds, fixed: Mapping[str, Observation], dense: bool, ahead: bool
     ) -> Iterator[Window]:
         absent = dict.fromkeys(self.names, MISSING)
         if not feeds or self.windowing is None:
@@ -143,7 +153,11 @@ class Extractor:
             return
         length, hop = self.windowing.length, self.windowing.hop
         windowing = Windowing(length, hop if dense else max(hop, length / 2))
-        for window in slide(self.tracks(), feeds, windowing):
+        has_backbones = len(self.media) > len(self.sequences)
+        cores = available_cores()
+        may_fill_cores = 1 < cores <= (self._threads or cores)
+        slider = slide_ahead if ahead and has_backbones and may_fill_cores else slide
+        for window in slider(self.tracks(), feeds, windowing):
             yield Window(window.start, window.end, {**absent, **window.observations, **fixed})
 
     def _from_array_file(self, path: StrPath, dense: bool) -> Iterator[Window]:

@@ -1,6 +1,7 @@
 """What each sensor offers about one stretch of time."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -39,3 +40,14 @@ class Track(Protocol):
 
     def observe(self, start: float, end: float) -> Observation:
         """Describe a window and forget what came before it."""
+
+
+class BackboneTrack(ABC):
+    """A track that can leave the costly part of a window to another thread."""
+
+    @abstractmethod
+    def excerpt(self, start: float, end: float) -> Callable[[], Observation]:
+        """`observe`, up to the work that needs the track no more, which is returned."""
+
+    def observe(self, start: float, end: float) -> Observation:
+        return self.excerpt(start, end)()

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -11,10 +12,10 @@ import numpy as np
 from edgebayes.bundle import Floats, Graph, VideoInput
 from edgebayes.compute import CompiledGraph
 from edgebayes.features import motion
-from edgebayes.features.observation import MISSING, Observation
+from edgebayes.features.observation import MISSING, BackboneTrack, Observation
 from edgebayes.media import Frame, Pixels
+from edgebayes.media.timed import TIMESTAMP_ROUNDING, slot_at
 
-_TIMESTAMP_ROUNDING = 1e-3  # seconds; Matroska keeps whole milliseconds
 _BLANK_RANGE = 12  # of 255 levels, once the sensor's noise is averaged away
 # Movement changes this many pixels of a sketch by this many levels. An encoder's refinements and
 # the clock that a recorder stamps on a frozen picture change fewer.
@@ -23,15 +24,26 @@ _IDENTICAL_SECONDS, _STILL_SECONDS = 1.0, 2.5
 
 
 @dataclass(slots=True, eq=False)
+class _View:
+    """Pixels at the backbone's size. Pictures in a row that are equal to the bit share one.
+
+    Nearly equal is not enough: a sensor's noise moves an embedding as much as a small event does.
+    """
+
+    pixels: Pixels
+    embedding: Floats | None = None
+
+
+@dataclass(slots=True, eq=False)
 class _Picture:
     """A sampled frame. What is computed from it is kept for every window that holds it."""
 
     slot: int
-    pixels: Pixels
+    time: float
+    view: _View
     sketch: Pixels
     blank: bool
     still_since: int  # the slot of the last movement
-    embedding: Floats | None = None
     movement: Floats | None = None  # since the picture before it
 
 
@@ -66,11 +78,11 @@ class VideoEncoder:
         if self.spec.expects_motion and self._is_frozen(shown):
             return Observation(fault="frozen")
         if not self.spec.per_frame:
-            clip = np.stack([picture.pixels for picture in pictures])
+            clip = np.stack([picture.view.pixels for picture in pictures])
             return Observation(self._backbone(np.resize(clip, self._clip_shape)).ravel())
         # Slots count from the start of the stream, so overlapping windows pick the same frames.
         keys = [p for slot, p in shown.items() if slot % self.spec.stride == 0 and not p.blank]
-        embeddings = np.stack([self._embed(picture) for picture in keys or lit[:1]])
+        embeddings = np.stack([self._embed(picture.view) for picture in keys or lit[:1]])
         movements = [_movement(*pair) for pair in itertools.pairwise(pictures)]
         return Observation(motion.pool(embeddings, movements))
 
@@ -89,13 +101,13 @@ class VideoEncoder:
         identical = all(cv2.absdiff(it, shown[last].sketch).max() <= 1 for it in sketches)
         return identical or seconds >= _STILL_SECONDS
 
-    def _embed(self, picture: _Picture) -> Floats:
-        if picture.embedding is None:
-            picture.embedding = self._backbone(picture.pixels[None]).ravel()
-        return picture.embedding
+    def _embed(self, view: _View) -> Floats:
+        if view.embedding is None:
+            view.embedding = self._backbone(view.pixels[None]).ravel()
+        return view.embedding
 
 
-class VideoTrack:
+class VideoTrack(BackboneTrack):
     """Cuts time into slots of 1 / fps and keeps the first frame of each.
 
     A slot in which no frame starts shows the frame before it, as a player would.
@@ -109,7 +121,7 @@ class VideoTrack:
         self.end = 0.0
 
     def push(self, item: Frame) -> None:
-        slot = math.floor((item.time + _TIMESTAMP_ROUNDING) * self._encoder.spec.fps)
+        slot = slot_at(item.time, self._encoder.spec.fps)
         filled = self._pictures[-1].slot if self._pictures else -math.inf
         if self._unsampled and slot > filled + 1:
             self._sample(self._unsampled, int(filled) + 1)
@@ -118,20 +130,22 @@ class VideoTrack:
         self._unsampled = None if slot > filled else item
         self.end = item.end
 
-    def observe(self, start: float, end: float) -> Observation:
+    def excerpt(self, start: float, end: float) -> Callable[[], Observation]:
         first, last = (
-            math.ceil((time - _TIMESTAMP_ROUNDING) * self._encoder.spec.fps)
+            math.ceil((time - TIMESTAMP_ROUNDING) * self._encoder.spec.fps)
             for time in (start, min(end, self.end))
         )
         while len(self._pictures) > 1 and self._pictures[1].slot <= first:
             self._pictures.popleft()
-        ends = [*(picture.slot for picture in self._pictures), last][1:]
+        # The last slot may reach past the window, and how far the feed was read must not matter.
+        pictures = [it for it in self._pictures if it.time < end - TIMESTAMP_ROUNDING]
+        ends = [*(picture.slot for picture in pictures), last][1:]
         shown = {
             slot: picture
-            for picture, until in zip(self._pictures, ends, strict=False)
+            for picture, until in zip(pictures, ends, strict=False)
             for slot in range(max(picture.slot, first), min(until, last))
         }
-        return self._encoder.encode(shown) if shown else MISSING
+        return lambda: self._encoder.encode(shown) if shown else MISSING
 
     def _sample(self, frame: Frame, slot: int) -> None:
         pixels = self._encoder.resize(frame.pixels())
@@ -142,7 +156,9 @@ class VideoTrack:
             if len(self._scenes) == self._scenes.maxlen:
                 still_since = slot
             self._scenes.append(sketch)
-        self._pictures.append(_Picture(slot, pixels, sketch, bool(blank), still_since))
+        repeats = self._pictures and np.array_equal(pixels, self._pictures[-1].view.pixels)
+        view = self._pictures[-1].view if repeats else _View(pixels)
+        self._pictures.append(_Picture(slot, frame.time, view, sketch, bool(blank), still_since))
 
 
 def _differ(sketch: Pixels, other: Pixels) -> bool:

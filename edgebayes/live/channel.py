@@ -82,6 +82,12 @@ class Channel:
         self.inlet.suspect = observation.fault if is_suspect else None
         return observation
 
+    def prepare(self, start: float, end: float) -> None:
+        """Have the track compute what it will keep for later windows. Nothing is judged."""
+        with self._busy:
+            self._catch_up()
+            self._track.observe(start, end)
+
     def _fault(self, start: float, end: float) -> str | None:
         if not self.inlet.source.punctual:
             return None

@@ -7,8 +7,7 @@ import cv2
 import numpy as np
 
 from edgebayes.media import Frame
-
-_ROUNDING = 1e-3  # seconds; as in a video track, so that both choose the same frames
+from edgebayes.media.timed import slot_at
 
 
 class Thinner:
@@ -19,11 +18,11 @@ class Thinner:
         self._taken = -math.inf
 
     def is_due(self, frame: Frame) -> bool:
-        return self._slot(frame) > self._taken
+        return slot_at(frame.time, self._fps) > self._taken
 
     def take(self, frame: Frame) -> Frame:
         """A frame whose pixels stay valid on any thread. Call it on the source's own."""
-        self._taken = self._slot(frame)
+        self._taken = slot_at(frame.time, self._fps)
         pixels = frame.pixels()
         # Area averaging is several times faster by a whole factor.
         factor = math.ceil(max(pixels.shape[:2]) / self._longest_side)
@@ -32,6 +31,3 @@ class Thinner:
             small = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
             pixels = np.asarray(small, np.uint8)
         return replace(frame, pixels=lambda: pixels)
-
-    def _slot(self, frame: Frame) -> int:
-        return math.floor((frame.time + _ROUNDING) * self._fps)

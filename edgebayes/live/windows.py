@@ -19,6 +19,7 @@ _KINDS: dict[type, str] = {
 }
 _GRACE = 0.2  # seconds that a window waits for a sensor that is running late
 _POLL = 0.004
+_HEAD_START = 0.4  # of a hop; by then a window's frames have come, at the default rate
 _PADDING = 0.1  # seconds at the end of a file that earn no window of their own
 
 
@@ -57,6 +58,11 @@ class LiveWindows:
             name: Channel(inlet, extractor.media[name].track, extractor.windowing)
             for name, inlet in inlets.items()
         }
+        self._frame_by_frame = [
+            self._channels[name]
+            for name, encoder in extractor.media.items()
+            if name in inlets and isinstance(encoder, VideoEncoder) and encoder.spec.per_frame
+        ]
         for kind in ("video", "audio"):
             for inlet in [it for it in inlets.values() if it.kind == kind][:1]:
                 inlet.listeners.extend(listeners)
@@ -78,6 +84,7 @@ class LiveWindows:
         end = start + self._length
         if not self._index:
             self._rehearse(end - self._hop)
+        self._embed_early(start, end - _HEAD_START * self._hop)
         self._wait_for(end)
         if self._is_finished() and (reached := self._reached()) < end - 1e-6:
             self._ended = True
@@ -96,6 +103,15 @@ class LiveWindows:
         self._wait_for(end)
         for channel in self._channels.values():
             channel.observe(0.0, end)
+
+    def _embed_early(self, start: float, until: float) -> None:
+        """Embed a window's frames before it ends, so that only the sound is left to do then."""
+        if not self._frame_by_frame or self.capture.now() > until:
+            return
+        self._wait_for(until)
+        for channel in self._frame_by_frame:
+            # A file's last window starts up to a hop earlier, so nothing of that is forgotten.
+            channel.prepare(max(0.0, start - self._hop), until)
 
     def _wait_for(self, end: float) -> None:
         while not (self._ended or self.capture.stopping.is_set()):

@@ -1,7 +1,7 @@
 """Reads a media file by its timestamps, a little at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -18,12 +18,11 @@ from av.video.reformatter import VideoReformatter
 from edgebayes.errors import InputError, MediaError
 from edgebayes.files import StrPath
 from edgebayes.media.arrays import as_mono
-from edgebayes.media.timed import Clip, Frame, Pixels, Sound
+from edgebayes.media.skipping import triage
+from edgebayes.media.timed import LONGEST_PAUSE, Clip, Frame, Pixels, Sound
 
 _LAST_FRAME_SECONDS = 0.25  # how far a track's stated end may lie beyond its last frame
-_KINDS = ("video", "audio")
 _CLOCK_RESET = 0.5  # seconds; a longer step back is the joint between two recordings
-_LONGEST_PAUSE = 3600.0  # seconds; a longer step forward is a clock being set
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would render these as video
 _TURNS = {
     90: cv2.ROTATE_90_COUNTERCLOCKWISE,
@@ -33,14 +32,22 @@ _TURNS = {
 
 
 @contextmanager
-def open_clip(path: StrPath, threads: int | None = None) -> Iterator[Clip]:
-    """The main video and audio tracks of a file. A track that it lacks is empty."""
+def open_clip(
+    path: StrPath, threads: int | None = None, rates: Collection[float] = ()
+) -> Iterator[Clip]:
+    """The main video and audio tracks of a file. A track that it lacks is empty.
+
+    If the frames are to be sampled at `rates` a second, others may be left out.
+    """
     with ExitStack() as stack:
         # Each track has its own reader, so neither queues up however the file is interleaved.
-        video, audio = (_main_stream(stack.enter_context(_open(path)), kind) for kind in _KINDS)
+        video = _main_stream(stack.enter_context(_open(path)), "video")
+        # FFmpeg decodes a few frames to learn about a file, which the second reader can do without.
+        options = {"skip_frame": "all"} if video else {}
+        audio = _main_stream(stack.enter_context(_open(path, **options)), "audio")
         origin = min(_start(stream) for stream in _present(path, video, audio))
         yield Clip(
-            _frames(path, video, origin, threads) if video else (),
+            _frames(path, video, origin, threads, rates) if video else (),
             _sounds(path, audio, origin) if audio else (),
         )
 
@@ -57,13 +64,13 @@ class Contents:
 def probe(path: StrPath) -> Contents:
     """Read a file's header, without decoding it."""
     with _open(path) as container:
-        video, audio = (_main_stream(container, kind) for kind in _KINDS)
+        video, audio = (_main_stream(container, kind) for kind in ("video", "audio"))
         _present(path, video, audio)
         duration = container.duration / av.time_base if container.duration else None
         return Contents(video is not None, audio is not None, duration)
 
 
-def _open(path: StrPath) -> InputContainer:
+def _open(path: StrPath, **options: str) -> InputContainer:
     file = Path(path)
     with _decoding(path):
         if not file.is_file():
@@ -73,6 +80,7 @@ def _open(path: StrPath) -> InputContainer:
         # A name is never a URL, and a playlist cannot reach for one.
         return av.open(
             f"file:{file}",
+            options=options,
             container_options={"protocol_whitelist": "file"},
         )
 
@@ -107,23 +115,25 @@ def _start(stream: Any) -> float:
     return float((stream.start_time or 0) * stream.time_base)
 
 
-def _decode(stream: Any, origin: float) -> Iterator[tuple[float, float, Any]]:
+def _decode(
+    stream: Any, origin: float, rates: Collection[float] = ()
+) -> Iterator[tuple[float, float, Any]]:
     """Each decoded frame of a stream, after its start and end in seconds from `origin`."""
     if stream.codec_context is None:
         raise InputError(f"there is no decoder for its {stream.type}")
     tick, is_sound = float(stream.time_base), stream.type == "audio"
     time = end = 0.0
     packets = 0
-    for packet in stream.container.demux(stream):
+    for packet, is_needed in triage(stream, origin, rates):
         packets += packet.size > 0
-        for frame in packet.decode():
+        for frame in packet.decode() if is_needed else ():
             previous = time
             time = end if frame.pts is None else frame.pts * tick - origin
             if end and time <= previous:
                 if previous - time > _CLOCK_RESET:
                     origin -= end - time
                 time = end
-            elif end and time - end > _LONGEST_PAUSE:
+            elif end and time - end > LONGEST_PAUSE:
                 origin, time = origin + time - end, end
             if is_sound:
                 end = time + frame.samples / frame.sample_rate
@@ -145,7 +155,9 @@ def _promises_more(stream: Any, packets: int, end: float) -> bool:
     return end < 3600 * hours + 60 * minutes + seconds - _LAST_FRAME_SECONDS
 
 
-def _frames(path: StrPath, stream: Any, origin: float, threads: int | None) -> Iterator[Frame]:
+def _frames(
+    path: StrPath, stream: Any, origin: float, threads: int | None, rates: Collection[float]
+) -> Iterator[Frame]:
     reformatter = VideoReformatter()
 
     def upright(frame: av.VideoFrame) -> Pixels:
@@ -157,7 +169,7 @@ def _frames(path: StrPath, stream: Any, origin: float, threads: int | None) -> I
     if (decoder := stream.codec_context) is not None:
         decoder.thread_type, decoder.thread_count = "AUTO", threads or 0
     with _decoding(path):
-        for time, end, frame in _decode(stream, origin):
+        for time, end, frame in _decode(stream, origin, rates):
             yield Frame(time, end, partial(upright, frame))
 
 

@@ -1,5 +1,6 @@
 """Pictures and sound with their times: the one form that files, arrays and sensors all take."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -9,6 +10,14 @@ from numpy.typing import NDArray
 from edgebayes.bundle import Floats
 
 Pixels = NDArray[np.uint8]
+
+TIMESTAMP_ROUNDING = 1e-3  # seconds; Matroska keeps whole milliseconds
+LONGEST_PAUSE = 3600.0  # seconds; a longer step forward is a clock being set
+
+
+def slot_at(time: float, fps: float) -> int:
+    """Which 1 / `fps` of a second holds `time`. Whatever samples frames takes the first of each."""
+    return math.floor((time + TIMESTAMP_ROUNDING) * fps)
 
 
 @dataclass(frozen=True, slots=True)

@@ -159,7 +159,7 @@ class Model:
         self, source: StrPath | None, inputs: dict[str, Any], dense: bool = False
     ) -> Iterator[Window]:
         if source is None:
-            return self.extractor.from_arrays(inputs, dense=dense)
+            return self.extractor.from_arrays(inputs, dense=dense, ahead=True)
         if not isinstance(source, str | os.PathLike):
             raise InputError(
                 f"Expected a file name, got {type(source).__name__}. "
@@ -167,7 +167,7 @@ class Model:
             )
         if inputs:
             raise InputError(f"Give a file or arrays, not both: got {source} and {list(inputs)}.")
-        return self.extractor.from_file(source, dense=dense)
+        return self.extractor.from_file(source, dense=dense, ahead=True)
 
     def _predict_features(self, features: dict[str, Floats], count: int) -> list[Prediction]:
         """For `count` rows of features (count, F) of some of the modalities."""

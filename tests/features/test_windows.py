@@ -1,4 +1,5 @@
 import itertools
+import threading
 import tracemalloc
 
 import numpy as np
@@ -7,8 +8,10 @@ from msgspec.structs import replace
 
 from edgebayes.bundle import AudioInput, VideoInput, Windowing
 from edgebayes.compute import CompiledGraph, ov, store_graph
+from edgebayes.errors import MediaError
 from edgebayes.features import Extractor
 from edgebayes.features.motion import block_sizes
+from edgebayes.features.windows import slide, slide_ahead
 from edgebayes.media import Clip, Frame, Sound
 
 VIDEO = VideoInput(64, 64, fps=4, per_frame=True, stride=2)
@@ -54,6 +57,12 @@ def tone(seconds, rate=RATE):
 def only(extractor, name, **inputs):
     (window,) = extractor.from_arrays(inputs)
     return window.observations[name]
+
+
+def described(window):
+    seen = window.observations.values()
+    values = [it.fault if it.features is None else it.features.tobytes() for it in seen]
+    return window.start, window.end, values
 
 
 @pytest.mark.parametrize(
@@ -102,6 +111,55 @@ def test_each_frame_is_converted_and_embedded_at_most_once(extractor, graphs):
     assert (len(windows), len(drawn), len(embedded)) == (15, 40, 20)
 
 
+def test_only_a_picture_repeated_to_the_bit_shares_an_embedding(graphs):
+    patient = extractor_of(graphs, replace(VIDEO, expects_motion=False))
+    video = np.stack([picture(50)] * 24)
+    video[12:, 0, 0, 0] += 1
+    with CompiledGraph(graphs[0]).recording() as embedded:
+        first, *_, last = patient.from_arrays({"video": video, "fps": 4}, dense=True)
+    assert len(embedded) == 2
+    assert last.observations["video"].features[0] > first.observations["video"].features[0]
+
+
+def feeds(seconds):
+    video = frames((index / 10 for index in range(round(10 * seconds) + 1)), brightening)
+    noise = np.random.default_rng(0).uniform(-1, 1, (int(seconds), RATE)).astype(np.float32)
+    return {"video": video, "audio": (Sound(at, row, RATE) for at, row in enumerate(noise))}
+
+
+@pytest.mark.parametrize("seconds", [0.4, 3, 3.8, 20.3])
+def test_working_ahead_gives_the_same_windows(extractor, seconds):
+    plain, ahead = (
+        [described(it) for it in slider(extractor.tracks(), feeds(seconds), Windowing(3, 0.5))]
+        for slider in (slide, slide_ahead)
+    )
+    assert plain and plain == ahead
+
+
+def test_work_runs_only_a_little_ahead_and_its_threads_end(extractor):
+    tracks, before = extractor.tracks(), set(threading.enumerate())
+    windows = slide_ahead(tracks, feeds(60), Windowing(3, 0.5))
+    leads = [tracks["video"].end - next(windows).end for _ in range(20)]
+    lanes = set(threading.enumerate()) - before
+    assert len(lanes) == 2 and 0 < max(leads) < 2
+    del windows
+    for lane in lanes:
+        lane.join(30)
+        assert not lane.is_alive()
+
+
+def test_an_error_met_ahead_comes_after_the_windows_before_it(extractor):
+    def failing():
+        yield from feeds(6)["video"]
+        raise MediaError("cut")
+
+    ends = []
+    with pytest.raises(MediaError, match="cut"):
+        for window in slide_ahead(extractor.tracks(), {"video": failing()}, Windowing(3, 0.5)):
+            ends.append(window.end)
+    assert ends == [3, 3.5, 4, 4.5, 5, 5.5, 6]
+
+
 def test_a_shared_window_equals_one_computed_afresh(extractor):
     video = np.stack([picture(index, 2 * index) for index in range(24)])
     shared = list(extractor.from_arrays({"video": video, "fps": 4}, dense=True))[4]
@@ -109,13 +167,15 @@ def test_a_shared_window_equals_one_computed_afresh(extractor):
     assert np.array_equal(shared.observations["video"].features, afresh.features)
 
 
-def test_memory_does_not_grow_with_the_length(extractor):
+@pytest.mark.parametrize("ahead", [False, True])
+def test_memory_does_not_grow_with_the_length(extractor, ahead):
     def peak(seconds):
         sounds = (Sound(second, tone(1), RATE) for second in range(seconds))
         clip = Clip(frames((index / 4 for index in range(4 * seconds + 1)), brightening), sounds)
         tracemalloc.start()
         try:
-            assert sum(1 for _ in extractor.from_clip(clip, dense=True)) == 2 * seconds - 5
+            windows = extractor.from_clip(clip, dense=True, ahead=ahead)
+            assert sum(1 for _ in windows) == 2 * seconds - 5
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 import edgebayes as eb
+from edgebayes.bundle import VideoInput, Windowing
+from edgebayes.compute import CompiledGraph, ov, store_graph
+from edgebayes.features import Extractor
+from edgebayes.live import LiveWindows
 from live import rig, toy
 from live.toy import reasons, until
 
@@ -21,6 +25,22 @@ def test_a_replay_gives_what_the_file_gives(toy_model, tmp_path, seconds, tracks
     assert time.monotonic() - began > 2 * seconds - 0.1
     assert len(played) + stream.skipped == len(expected)
     assert [it.to_dict() for it in played] == [expected[it.end] for it in played]
+
+
+def test_frames_embedded_early_are_embedded_once_and_give_the_same_windows(tmp_path):
+    frame = ov.opset13.parameter([1, 16, 16, 3], np.uint8)
+    colour = ov.opset13.reduce_mean(ov.opset13.convert(frame, np.float32), [1, 2])
+    graph = store_graph(ov.Model(colour, [frame]))
+    spec = VideoInput(16, 16, 4, per_frame=True, expects_motion=False, stride=2)
+    extractor = Extractor({"video": (spec, graph)}, Windowing(1, 0.5))
+    clip = toy.write_scenes(tmp_path / "a.mp4", [("red", 1), ("green", 1.3)], audio=False)
+    expected = {it.end: it.observations["video"] for it in extractor.from_file(clip, dense=True)}
+    with CompiledGraph(graph).recording() as embedded:
+        played = list(windows := LiveWindows(extractor, [eb.Replay(clip)], {}))
+    windows.close()
+    assert played[-1].end == max(expected) and len(embedded) <= 5
+    for window in played:
+        assert np.array_equal(window.observations["video"].features, expected[window.end].features)
 
 
 def test_a_slow_consumer_gets_the_newest_window(toy_model, camera):
