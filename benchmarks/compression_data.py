@@ -1,4 +1,4 @@
-"""MNIST, Fashion-MNIST and CIFAR-10 as tensors of pixels from 0 to 1."""
+"""MNIST, Fashion-MNIST and CIFAR-10 as tensors."""
 
 import tarfile
 from dataclasses import dataclass
@@ -33,6 +33,7 @@ class Images:
 
 
 def mnist(data: Path, part: str, file: str = "mnist.npz") -> Images:
+    """Pixels from 0 to 1."""
     arrays = np.load(data / "images" / file)
     return _images(arrays[f"x_{part}"][:, None], arrays[f"y_{part}"])
 
@@ -42,6 +43,7 @@ def fashion_mnist(data: Path) -> Images:
 
 
 def cifar(data: Path, part: str) -> Images:
+    """Pixels from -2 to 2."""
     pictures, names = [], []
     with tarfile.open(data / "images" / "cifar10_jpeg_files.tar.gz") as archive:
         for member in archive:
@@ -49,7 +51,8 @@ def cifar(data: Path, part: str) -> Images:
                 content = np.frombuffer(archive.extractfile(member).read(), np.uint8)
                 pictures.append(cv2.imdecode(content, cv2.IMREAD_COLOR_RGB))
                 names.append(Path(member.name).parent.name)
-    return _images(np.stack(pictures).transpose(0, 3, 1, 2), np.unique_inverse(names)[1])
+    images = _images(np.stack(pictures).transpose(0, 3, 1, 2), np.unique_inverse(names)[1])
+    return Images(4 * images.pixels - 2, images.labels)
 
 
 def jitter(pixels: Tensor, shift: int, mirror: bool) -> Tensor:

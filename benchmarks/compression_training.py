@@ -24,8 +24,8 @@ class Recipe:
     maps: tuple[int, ...]
     hidden: tuple[int, ...]
     epochs: int
-    batch: int
-    kl_weight: float
+    batch: int = 128
+    kl_weight: float = 0.01
     rate: float = 4e-3
     gate_rate: float = 0.1
     rho_rate: float = 2e-3
@@ -33,14 +33,20 @@ class Recipe:
     mirror: bool = False
     most_maps: tuple[int, ...] = ()
     most_weights: tuple[int, ...] = ()
-    shrinking: float = 0.5  # the share of training in which the caps come down
+    shrinking: float = 0.15  # the share of training in which the caps come down
 
 
 RECIPES = {
-    "lenet300": Recipe((784,), (), (300, 100), epochs=40, batch=256, kl_weight=0.1),
-    "lenet5": Recipe((1, 28, 28), (20, 50), (500,), 30, 128, 0.03, most_maps=(6, 6), shrinking=0.15),
-    "convnet": Recipe((3, 32, 32), (64, 64), (384, 192), 20, 128, 0.01, shift=2, mirror=True),
-}
+    "lenet300": Recipe(
+        (784,), (), (300, 100), epochs=70, batch=256, shift=1,
+        most_weights=(7400, 1900, 280), shrinking=0.7,
+    ),
+    "lenet5": Recipe((1, 28, 28), (20, 50), (500,), epochs=30, shift=1, most_maps=(6, 6)),
+    "convnet": Recipe(
+        (3, 32, 32), (64, 64), (384, 192), epochs=15, shift=2, mirror=True,
+        kl_weight=0.003, rate=1.5e-3, most_maps=(40, 42),
+    ),
+}  # fmt: skip
 
 
 def stick_breaking_network(recipe: Recipe, units: int) -> nn.Sequential:
@@ -129,8 +135,8 @@ def _shrinks(network: nn.Sequential, recipe: Recipe, progress: float) -> bool:
         return False
     slack = max(0, 1 - progress / recipe.shrinking) ** 2
     for layer, most in zip(gated, recipe.most_maps, strict=False):
-        maps = max(layer.units, round(most + slack * (layer.unpruned_shape[0] - most)))
-        bayes.limit_weights(layer, maps * layer.weight_mean[0].numel())
+        blocks = math.ceil(round(most + slack * (layer.unpruned_shape[0] - most)) / layer.units)
+        bayes.limit_weights(layer, blocks * layer.units * layer.weight_mean[0].numel())
     for layer, most in zip(gated[len(recipe.maps) :], recipe.most_weights, strict=False):
         spare = math.prod(layer.unpruned_shape) - most
         bayes.limit_weights(layer, round(most + slack**2 * spare))
