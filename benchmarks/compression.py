@@ -1,4 +1,4 @@
-"""Trains an SB-LWTA network and its unpruned counterpart, exports both, and measures the bundles."""
+"""Trains an SB-LWTA network and its unpruned counterpart, exports both, and measures them."""
 
 import argparse
 import dataclasses

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from edgebayes_export import nn as bayes
 
 @dataclass(frozen=True)
 class Recipe:
-    """A network and its training. 
+    """A network and its training.
 
     `most_maps` caps what the gates may keep of each convolution, and `most_weights` of each dense
     layer.
@@ -31,16 +31,19 @@ class Recipe:
     rho_rate: float = 2e-3
     shift: int = 0
     mirror: bool = False
+    gate_logits: tuple[float, float] = (3, 3)  # at the start, of the first block and the last
     most_maps: tuple[int, ...] = ()
     most_weights: tuple[int, ...] = ()
     shrinking: float = 0.15  # the share of training in which the caps come down
 
 
+_LENET300 = Recipe(
+    (784,), (), (300, 100), epochs=80, batch=256, kl_weight=0.04, shift=1,
+    gate_logits=(4, -8), most_weights=(14_000, 1900, 250), shrinking=0.8,
+)  # fmt: skip
 RECIPES = {
-    "lenet300": Recipe(
-        (784,), (), (300, 100), epochs=70, batch=256, shift=1,
-        most_weights=(7400, 1900, 280), shrinking=0.7,
-    ),
+    "lenet300": _LENET300,
+    "lenet300-small": replace(_LENET300, most_weights=(7600, 1700, 250)),
     "lenet5": Recipe((1, 28, 28), (20, 50), (500,), epochs=30, shift=1, most_maps=(6, 6)),
     "convnet": Recipe(
         (3, 32, 32), (64, 64), (384, 192), epochs=15, shift=2, mirror=True,
@@ -59,6 +62,10 @@ def stick_breaking_network(recipe: Recipe, units: int) -> nn.Sequential:
         layers += [nn.ReLU()] * (units == 1)
         channels = maps
     head = bayes.lwta_head(_features(recipe, layers), 10, recipe.hidden, units)
+    for layer in (*layers, *head[:-1]):
+        if isinstance(layer, bayes.StickBreakingLayer):
+            starts = torch.linspace(*recipe.gate_logits, len(layer.gate_logit))
+            layer.gate_logit.data[:] = starts[:, None]
     return nn.Sequential(*layers, nn.Flatten(), *head)
 
 
