@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import itertools
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -37,6 +38,6 @@ def mean_and_spread(values: Sequence[float], spec: str) -> str:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """As Markdown, ready for the docs."""
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         print(f"| {' | '.join(row)} |", flush=True)
     print()
