@@ -5,6 +5,7 @@ Each is shown beside a peer, or beside the work that it cannot do without.
 
 import argparse
 import hashlib
+import itertools
 import os
 import shutil
 import tempfile
@@ -43,12 +44,20 @@ def calls(shop: Workshop) -> Iterator[tuple[str, Callable[[], object], str, Call
     checksum = "SHA-256 of the file", lambda: hashlib.sha256(shop.calibrated.read_bytes()).digest()
     yield "load", partial(eb.load, shop.calibrated), *checksum
     yield "inspect", calibrated.inspect, *checksum
-    yield "sample", partial(calibrated.sample, input=row), "the head", partial(engine.logits, rows[:1])
+    yield (
+        "sample",
+        partial(calibrated.sample, input=row),
+        "the head",
+        partial(engine.logits, rows[:1]),
+    )
     for kind, model in (("", plain), (", calibrated", calibrated)):
         head = partial(engine.summarise_one, row)
         yield f"predict{kind}", partial(model.predict, input=row), "the head", head
         for size in (1, BATCH):
-            call, head = partial(model.predict_batch, input=rows[:size]), partial(engine.summarise, rows[:size])
+            call, head = (
+                partial(model.predict_batch, input=rows[:size]),
+                partial(engine.summarise, rows[:size]),
+            )
             yield f"predict_batch of {size:,}{kind}", call, "the head", head
 
 
@@ -100,7 +109,8 @@ def main() -> None:
             return shop
 
         shops = [workshop(*size) for size in (LARGE_SIZES if arguments.large else SIZES)]
-        jobs = [pair for row in zip(*([(j, it) for j in it.jobs()] for it in shops)) for pair in row]
+        each_size = zip(*([(job, shop) for job in shop.jobs()] for shop in shops), strict=True)
+        jobs = list(itertools.chain(*each_size))
         if not arguments.large:
             extremes = [shops[1], workshop(1000, 2000)]
             jobs += [(shop.export(), shop) for shop in extremes]

@@ -97,7 +97,10 @@ class Workshop:
         command = "evaluate", calibrated, arrays, "--quiet"
         yield Job("evaluate", evaluate, command, *heard)
         yield Job(
-            "evaluate --report", partial(evaluate, report=page), (*command, "--report", page), *heard
+            "evaluate --report",
+            partial(evaluate, report=page),
+            (*command, "--report", page),
+            *heard,
         )
         yield Job(
             "train, sequences",
@@ -108,7 +111,12 @@ class Workshop:
         )
         for name, bundle, kind, peer in (
             ("predict, files", calibrated, "arrays", heard),
-            ("predict, sequences", hmms, "sequences", ("reading, and one batch of HMMs", self.score)),
+            (
+                "predict, sequences",
+                hmms,
+                "sequences",
+                ("reading, and one batch of HMMs", self.score),
+            ),
         ):
             files = self.files(kind)
             yield Job(name, partial(_predict, bundle, files), ("predict", bundle, *files), *peer)

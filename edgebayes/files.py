@@ -33,15 +33,19 @@ def check_writable(path: StrPath) -> None:
 
 
 @contextmanager
-def replacing(path: StrPath) -> Iterator[Path]:
-    """Yield a temporary path, with the same suffix, that becomes `path` if the block succeeds."""
+def replacing(path: StrPath, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path, with the same suffix, that becomes `path` if the block succeeds.
+
+    Devices lose power, and a rename may reach the disk before the content. `durable` waits for it.
+    """
     check_writable(path)
     path = Path(path)
     partial = path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
     try:
         yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())  # devices lose power; a rename may reach the disk first
+        if durable:
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -6,8 +6,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from edgebayes.bundle import Familiarity, Floats
 from edgebayes.dataset import Column, Table
-from edgebayes.dataset.table import Indices
-from edgebayes.fusion.evidence import Numbers
+from edgebayes.fusion.evidence import Indices, Numbers
 from edgebayes.fusion.familiarity import NoveltyMeter, embed, lengths
 
 _CLIPS_WORTH_THE_OLD_LEVEL = 10
@@ -91,8 +90,9 @@ def _summarise(points: Floats, labels: Indices) -> tuple[Floats, Floats, Floats]
     that tell classes apart are stressed: a new activity falls between the known ones, while a
     known one in a new place differs in other ways.
     """
-    classes, index = np.unique(labels, return_inverse=True)
-    centres = np.stack([points[labels == label].mean(axis=0) for label in classes])
+    index = np.unique(labels, return_inverse=True)[1]
+    members = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
+    centres = np.stack([points[rows].mean(axis=0) for rows in members])
     chosen = np.linspace(0, len(points) - 1, min(len(points), _MAX_ROWS), dtype=int)
     residuals = points[chosen] - centres[index[chosen]]
     rank = max(1, min(_MAX_DIRECTIONS, len(residuals) // 4, residuals.shape[1] // 2))

@@ -10,13 +10,11 @@ from msgspec.structs import replace
 from edgebayes.bundle import Bundle, Calibration, Floats, Rule, Trust
 from edgebayes.calibration.familiarity import adjust_familiarity, fit_familiarity
 from edgebayes.calibration.levels import best_avu_threshold, fit_levels
-from edgebayes.calibration.scaling import fit_pooling_weights, fit_temperature
+from edgebayes.calibration.scaling import fit_pooling_weights, fit_temperature, summarise_at
 from edgebayes.dataset import Column, Table
-from edgebayes.dataset.table import Indices
 from edgebayes.fusion import Evidence, decide, fuse
 from edgebayes.fusion.decisions import DEFAULT_COVERAGE, DEFAULT_ERROR_RATE
-from edgebayes.fusion.evidence import Numbers
-from edgebayes.head import softmax, summarise
+from edgebayes.fusion.evidence import Indices, Numbers
 from edgebayes.progress import Reporter
 
 SAMPLES = 40
@@ -66,7 +64,7 @@ def fit_calibration(
         if scored := held_out.get(name):
             own = np.searchsorted(rows, scored.rows)
             temperature = fit_temperature(scored.logits, labels[own], weights[own])
-            summary = summarise(softmax(scored.logits / np.float32(temperature)))
+            summary = summarise_at(scored.logits, temperature)
             column = table.columns[name]
             if trust.familiarity:
                 familiarity, novelty = adjust_familiarity(trust.familiarity, table, column)

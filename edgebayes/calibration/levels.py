@@ -3,9 +3,8 @@
 import numpy as np
 
 from edgebayes.bundle import Levels
-from edgebayes.dataset.table import Indices
 from edgebayes.fusion import Fused
-from edgebayes.fusion.evidence import Flags, Numbers
+from edgebayes.fusion.evidence import Flags, Indices, Numbers
 
 _UNCERTAINTIES = np.geomspace(1e-4, 0.5, 120)
 _COVERAGES = np.concatenate([np.arange(50, 100) / 100, [0.995, 0.999]])

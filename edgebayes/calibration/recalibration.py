@@ -73,7 +73,7 @@ def recalibrate(
         reporter.warn(f"{len(observed) - len(fresh)} clips were used in training and do not count.")
 
     table = tabulate(fresh, bundle.labels, reporter)
-    unseen = [label for index, label in enumerate(bundle.labels) if index not in table.labels]
+    unseen = [bundle.labels[it] for it in np.setdiff1d(range(table.classes), table.labels)]
     if unseen:
         reporter.warn(f"Calibration has no clips of these labels: {', '.join(unseen)}.")
     elif bundle.trained_on is None:

@@ -1,18 +1,18 @@
 """Fits temperatures and pooling weights by likelihood."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 from scipy.optimize import minimize, minimize_scalar
 
 from edgebayes.bundle import Floats, Trust
-from edgebayes.dataset.table import Indices
 from edgebayes.fusion import Evidence, fuse
-from edgebayes.fusion.evidence import Numbers
-from edgebayes.head import softmax
+from edgebayes.fusion.evidence import Indices, Numbers
+from edgebayes.head import Summary, softmax, summarise
 
 _LOG_TEMPERATURES = range(-4, 8)
+_LOGITS_AT_ONCE = 2**16
 _POOLING_WEIGHTS = (0.02, 1.0)  # above 1, a sensor would gain confidence from mere company
 
 
@@ -22,8 +22,11 @@ def cautious_loss(probabilities: Numbers | Floats, labels: Indices, weights: Num
     That is Laplace's rule of succession: n clips without an error do not show that there are none,
     and without it such a set would drive every probability to 0 or 1.
     """
-    logarithms = np.log(np.maximum(probabilities, 1e-30), dtype=np.float64)
-    right = logarithms[np.arange(len(labels)), labels]
+    return _loss_of_truth(probabilities[np.arange(len(labels)), labels], weights)
+
+
+def _loss_of_truth(truth: Numbers | Floats, weights: Numbers) -> float:
+    right = np.log(np.maximum(truth, 1e-30), dtype=np.float64)
     wrong = np.log(np.maximum(1 - np.exp(right), 1e-7))
     return -float(weights @ right + np.average(wrong, weights=weights))
 
@@ -32,13 +35,30 @@ def fit_temperature(logits: Floats, labels: Indices, weights: Numbers) -> float:
     """The temperature for passes (N, samples, classes) under which their mean fits best."""
 
     def loss(logarithm: float) -> float:
-        passes = softmax(logits * np.float32(np.exp(-logarithm)))
-        return cautious_loss(passes.mean(axis=1), labels, weights) + logarithm**2 / 8
+        truth = [
+            passes[np.arange(len(passes)), :, labels[rows]].mean(axis=1)
+            for rows, passes in _tempered(logits, float(np.exp(logarithm)))
+        ]
+        return _loss_of_truth(np.concatenate(truth), weights) + logarithm**2 / 8
 
     # The loss is flat at both ends, where a line search would lose its way.
     rough = min(_LOG_TEMPERATURES, key=loss)
     best = minimize_scalar(loss, bounds=(rough - 1, rough + 1), options={"xatol": 1e-2})
     return float(np.exp(best.x))
+
+
+def summarise_at(logits: Floats, temperature: float) -> Summary:
+    """The summary of passes (N, samples, classes) at a temperature."""
+    parts = (summarise(passes) for _, passes in _tempered(logits, temperature))
+    return Summary(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _tempered(logits: Floats, temperature: float) -> Iterator[tuple[slice, Floats]]:
+    """The probabilities of a few rows at a time, which stay in the processor's cache."""
+    step = max(1, _LOGITS_AT_ONCE // logits[0].size)
+    for first in range(0, len(logits), step):
+        rows = slice(first, first + step)
+        yield rows, softmax(logits[rows] * np.float32(1 / temperature))
 
 
 def fit_pooling_weights(

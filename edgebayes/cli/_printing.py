@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,14 @@ if TYPE_CHECKING:
 
 
 def print_json(value: Any) -> None:
+    import msgspec
+
+    # msgspec writes numbers 15 times as fast. Only json escapes what a terminal might misread.
+    with contextlib.suppress(TypeError, UnicodeError):
+        line = msgspec.json.format(msgspec.json.encode(value), indent=0)
+        if line.isascii():
+            click.echo(line.decode())
+            return
     click.echo(json.dumps(value))
 
 

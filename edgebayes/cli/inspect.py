@@ -19,7 +19,7 @@ _PACKED = {
 def command(bundle: str, as_json: bool) -> None:
     """Check a bundle and show what it holds."""
     from edgebayes.bundle import read_bundle
-    from edgebayes.runtime.description import describe
+    from edgebayes.description import describe
 
     description = describe(read_bundle(bundle))
     if as_json:

@@ -50,7 +50,7 @@ def list_clips(clips: StrPath) -> list[Example]:
         raise InputError(f"Cannot list the clips in {source}: there is no such file or folder.")
     by_path: dict[str, Example] = {}
     for example in _from_folder(source) if source.is_dir() else _from_table(source):
-        first = by_path.setdefault(os.path.normpath(example.path.absolute()), example)
+        first = by_path.setdefault(os.path.abspath(example.path), example)  # noqa: PTH100
         if first.label != example.label:
             raise InputError(
                 f"{source} labels {example.path} both {first.label!r} and {example.label!r}."
@@ -60,21 +60,18 @@ def list_clips(clips: StrPath) -> list[Example]:
             f"{source} names no clips. Give a folder with a subfolder for each label, "
             "or a CSV file with the columns path and label."
         )
-    _refuse_near_twins(source, (example.label for example in by_path.values()))
-    return sorted(by_path.values(), key=lambda example: (example.label, example.path))
+    _refuse_near_twins(source, dict.fromkeys(example.label for example in by_path.values()))
+    return sorted(by_path.values(), key=lambda example: (example.label, example.path.parts))
 
 
 def files_under(folder: Path) -> list[Path]:
     """The clips at any depth. Pictures count only where there is nothing else: they are covers."""
-    everything = (
-        Path(at, it) for at, _, names in os.walk(folder, followlinks=True) for it in names
-    )
-    files = [
-        path
-        for path in sorted(everything)
-        if path.suffix.lower() not in _NOT_CLIPS
-        and not any(map(_is_hidden, path.relative_to(folder).parts))
-    ]
+    files = []
+    for at, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = itertools.filterfalse(_is_hidden, folders)
+        paths = map(Path(at).joinpath, itertools.filterfalse(_is_hidden, names))
+        files += [path for path in paths if path.suffix.lower() not in _NOT_CLIPS]
+    files.sort(key=lambda path: path.parts)
     return [path for path in files if path.suffix.lower() not in _PICTURES] or files
 
 
@@ -89,9 +86,10 @@ def _from_folder(root: Path) -> Iterator[Example]:
         files = files_under(folder)
         if not files:
             raise InputError(f"The label {folder.name!r} has no clips: {folder} is empty.")
+        label = _clean(folder.name)
         for path in files:
-            subfolder, *rest = path.relative_to(folder).parts
-            yield Example(path, _clean(folder.name), subfolder if rest else str(path))
+            subfolder, *rest = path.parts[len(folder.parts) :]
+            yield Example(path, label, subfolder if rest else str(path))
 
 
 def _from_table(table: Path) -> Iterator[Example]:

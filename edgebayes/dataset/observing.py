@@ -1,7 +1,7 @@
 """Features of labelled clips, by the runtime's own path, cached so that a run resumes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +10,17 @@ import msgspec
 import numpy as np
 
 from edgebayes.bundle import Bundle
+from edgebayes.caches import mark_used, read_entry, trim, write_entry
 from edgebayes.dataset.listing import Example
 from edgebayes.errors import MediaError
 from edgebayes.features import Extractor, Observation, Window
-from edgebayes.files import cache_folder, replacing
+from edgebayes.files import cache_folder
 from edgebayes.progress import Reporter
 
 # One clip is decoded while the backbone works on another.
 _CLIPS_AT_ONCE = 2
+_MOST_DENSE_WINDOWS = 256  # of one clip
+_MOST_BYTES_OF_OTHER_FEATURES = 2**31
 
 _Stored = list[tuple[float | None, float | None, dict[str, tuple[bytes | None, str | None]]]]
 
@@ -39,8 +42,14 @@ def observe_clips(
     dense: bool = True,
     title: str = "Features",
 ) -> list[Observed]:
-    """Observe each example. One that cannot be read is named in a warning and left out."""
+    """Observe each example. One that cannot be read is named in a warning and left out.
+
+    `dense` windows are for learning from, so an even sample of a long clip's is enough.
+    """
     folder = cache_folder(f"features/{extractor.fingerprint}{'-dense' * dense}")
+    mark_used(folder)
+    if extractor.media:
+        trim(folder.parent, _MOST_BYTES_OF_OTHER_FEATURES, spare=folder)
 
     def observe(example: Example) -> Observed | MediaError:
         try:
@@ -49,7 +58,8 @@ def observe_clips(
             entry = folder / f"{digest:016x}" if extractor.media else None
             windows = _recall(entry) if entry else None
             if windows is None:
-                windows = list(extractor.from_file(example.path, dense=dense))
+                every = extractor.from_file(example.path, dense=dense)
+                windows = _thinned(every) if dense else list(every)
                 if entry:
                     _remember(entry, windows)
         except MediaError as error:
@@ -59,7 +69,9 @@ def observe_clips(
     observed = []
     pool = ThreadPoolExecutor(_CLIPS_AT_ONCE)
     try:
-        for result in reporter.track(pool.map(observe, examples), title, len(examples)):
+        # With nothing to decode, threads would only take turns at the interpreter.
+        results = pool.map(observe, examples) if extractor.media else map(observe, examples)
+        for result in reporter.track(results, title, len(examples)):
             if isinstance(result, MediaError):
                 reporter.warn(f"{result} It is left out.")
             else:
@@ -75,10 +87,24 @@ def was_trained_on(bundle: Bundle, clip: Observed) -> bool:
 
 def file_digest(path: Path) -> int:
     try:
-        with path.open("rb") as file:
-            return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+        with path.open("rb", buffering=0) as file:
+            digest = hashlib.sha256()  # hashlib.file_digest clears 256 KiB for the smallest file
+            while part := file.read(2**18):
+                digest.update(part)
+        return int.from_bytes(digest.digest()[:8])
     except OSError as error:
         raise MediaError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _thinned(windows: Iterable[Window]) -> list[Window]:
+    """Every window, or every second, or every fourth: as many as fit, and never more at a time."""
+    kept, stride = [], 1
+    for index, window in enumerate(windows):
+        if index % stride == 0:
+            kept.append(window)
+        if len(kept) > _MOST_DENSE_WINDOWS:
+            kept, stride = kept[::2], 2 * stride
+    return kept
 
 
 def _remember(entry: Path, windows: list[Window]) -> None:
@@ -93,14 +119,13 @@ def _remember(entry: Path, windows: list[Window]) -> None:
         )
         for window in windows
     ]
-    with replacing(entry) as partial:
-        partial.write_bytes(msgspec.msgpack.encode(stored))
+    write_entry(entry, msgspec.msgpack.encode(stored), durable=False)
 
 
 def _recall(entry: Path) -> list[Window] | None:
     try:
-        stored = msgspec.msgpack.decode(entry.read_bytes(), type=_Stored)
-    except (FileNotFoundError, msgspec.DecodeError):
+        stored = msgspec.msgpack.decode(read_entry(entry) or b"", type=_Stored)
+    except msgspec.DecodeError:
         return None
     return [
         Window(

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
-from sklearn.model_selection import StratifiedGroupKFold
 
 from edgebayes.bundle import Floats
 from edgebayes.dataset.listing import Example
@@ -18,10 +16,7 @@ from edgebayes.fusion.evidence import Indices
 from edgebayes.progress import Reporter
 from edgebayes.text import plain_spelling
 
-__all__ = ["FOLDS", "Column", "Indices", "Table", "label_indices", "tabulate", "with_evidence"]
-
 FOLDS = 5
-_MAX_WINDOWS_A_CLIP = 256
 
 
 @dataclass(frozen=True)
@@ -62,10 +57,10 @@ def with_evidence(observed: Sequence[Observed], reporter: Reporter) -> list[Obse
     """The clips in which some sensor worked. The others are named."""
     kept = []
     for clip in observed:
-        faults = {f"{n} {it.fault}" for w in clip.windows for n, it in w.observations.items()}
         if any(it.features is not None for w in clip.windows for it in w.observations.values()):
             kept.append(clip)
         else:
+            faults = {f"{n} {it.fault}" for w in clip.windows for n, it in w.observations.items()}
             causes = ", ".join(sorted(faults))
             reporter.warn(f"{clip.example.path} holds no evidence ({causes}). It is left out.")
     return kept
@@ -84,8 +79,7 @@ def tabulate(
             {name: it.features for name, it in w.observations.items() if it.features is not None}
             for w in clip.windows
         ]
-        rows = [row for row in rows if row]
-        for row in rows[:: -(-len(rows) // _MAX_WINDOWS_A_CLIP)]:
+        for row in filter(None, rows):
             for name, features in row.items():
                 cells[name][len(clips)] = features
             clips.append(index)
@@ -102,6 +96,8 @@ def tabulate(
 def _groups(observed: Sequence[Observed], reporter: Reporter) -> list[str]:
     """Each clip's group. Groups that hold copies of one file are one, or the copy would be tested
     on what was learnt from the original."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and evaluation needs no folds
+
     linked = DisjointSet(clip.example.group for clip in observed)
     originals: dict[int, Example] = {}
     groups: dict[str, set[str]] = defaultdict(set)
@@ -114,17 +110,19 @@ def _groups(observed: Sequence[Observed], reporter: Reporter) -> list[str]:
         groups[clip.example.label].add(linked[clip.example.group])
 
     clips = Counter(clip.example.label for clip in observed)
-    lone = [label for label in groups if len(groups[label]) == 1 and clips[label] > 1]
+    lone = {label for label in groups if len(groups[label]) == 1 and clips[label] > 1}
     if lone:
         reporter.warn(
             f"Each of these labels has one group only, so it is split by takes and its calibration "
-            f"is optimistic: {', '.join(lone)}. Record it again at another time or place."
+            f"is optimistic: {', '.join(sorted(lone))}. Record it again at another time or place."
         )
     examples = (clip.example for clip in observed)
     return [str(it.path) if it.label in lone else linked[it.group] for it in examples]
 
 
 def _assign_folds(labels: Indices, groups: list[str], seed: int) -> Indices:
+    from sklearn.model_selection import StratifiedGroupKFold
+
     count = min(FOLDS, len(set(groups)), int(np.bincount(labels).max()))
     if count < 2:
         return np.arange(len(labels)) % FOLDS  # every clip is a class of its own

@@ -7,11 +7,10 @@ from typing import Self, get_args
 import numpy as np
 
 from edgebayes.bundle import Floats, Rule
-from edgebayes.dataset.table import Indices
 from edgebayes.features import Window
 from edgebayes.fusion import Evidence, decide
 from edgebayes.fusion.decisions import label_sets
-from edgebayes.fusion.evidence import Flags, Numbers
+from edgebayes.fusion.evidence import Flags, Indices, Numbers
 from edgebayes.runtime import Model
 from edgebayes.runtime.passes import hear
 from edgebayes.runtime.verdict import Judge, Ruling

@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from edgebayes.dataset.table import Indices
-from edgebayes.fusion.evidence import Flags, Numbers
+from edgebayes.fusion.evidence import Flags, Indices, Numbers
 
 BINS = 10
 

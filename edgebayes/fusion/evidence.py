@@ -1,6 +1,6 @@
 """What fusion starts from: the beliefs of M modalities about N windows, over C classes."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,7 +19,8 @@ TINY = 1e-12
 
 def entropy_of(probabilities: Numbers) -> Numbers:
     """In nats, over the last axis."""
-    return -np.sum(probabilities * np.log(probabilities + TINY), axis=-1).clip(max=0)
+    logarithms = probabilities + TINY
+    return np.maximum(-np.vecdot(probabilities, np.log(logarithms, out=logarithms)), 0)
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ class Evidence:
         return cls(np.zeros(shape, bool), uniform, *np.zeros((3, *shape)))
 
     @classmethod
-    def stack(cls, parts: Iterable[Self]) -> Self:
+    def stack(cls, parts: Sequence[Self]) -> Self:
         """The rows of each part in turn."""
+        if len(parts) == 1:
+            return parts[0]
         return cls(*map(np.concatenate, zip(*(vars(it).values() for it in parts), strict=True)))
 
     def enter(

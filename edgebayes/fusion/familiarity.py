@@ -3,6 +3,8 @@
 A head's own uncertainty misses much: a muted microphone can look confident to it.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from edgebayes.bundle import Familiarity, Floats
@@ -10,11 +12,12 @@ from edgebayes.fusion.evidence import Numbers
 
 _LENGTH_WEIGHT = 0.25
 _NOVELTY_A_DOUBLING = 2
+_VALUES_AT_ONCE = 2**14
 
 
 def lengths(features: Floats, scale: Floats) -> Numbers:
     """The lengths (N,) of scaled features (N, F), never quite zero."""
-    return np.linalg.norm(features.astype(np.float64) * scale, axis=1) + 1e-12
+    return _place(features, scale)[1]
 
 
 def embed(features: Floats, scale: Floats) -> Floats:
@@ -22,8 +25,25 @@ def embed(features: Floats, scale: Floats) -> Floats:
 
     Direction says more about content. Length is what sets apart an input that is merely huge.
     """
-    length = lengths(features, scale)[:, None]
-    return np.hstack([features / length * scale, _LENGTH_WEIGHT * np.log(length)], dtype=np.float32)
+    return _place(features, scale)[0]
+
+
+def _place(features: Floats, scale: Floats) -> tuple[Floats, Numbers]:
+    points = np.empty((len(features), len(scale) + 1), np.float32)
+    length = np.empty(len(features))
+    for rows in _blocks(features):
+        scaled = np.multiply(features[rows], scale, dtype=np.float64)
+        length[rows] = np.sqrt(np.vecdot(scaled, scaled)) + 1e-12
+        scaled *= 1 / length[rows, None]
+        points[rows, :-1] = scaled
+    points[:, -1] = _LENGTH_WEIGHT * np.log(length)
+    return points, length
+
+
+def _blocks(features: Floats) -> Iterator[slice]:
+    """So few rows at a time that what is computed from them stays in the processor's cache."""
+    step = max(1, _VALUES_AT_ONCE // features.shape[1])
+    return (slice(first, first + step) for first in range(0, len(features), step))
 
 
 class NoveltyMeter:
@@ -33,34 +53,36 @@ class NoveltyMeter:
         self._known = known
         # Distances are small differences of large sums unless the origin is moved into the data.
         self._origin = known.centres.mean(axis=0)
-        self._gains = np.concatenate([np.ones_like(self._origin), known.gains])
-        centres = self._coordinates(known.centres)
-        self._weighted_centres = centres * self._gains
-        self._centre_lengths = np.sum(centres * self._weighted_centres, axis=1)
+        centres = known.centres - self._origin
+        weighted = centres + (centres @ known.directions.T * known.gains) @ known.directions
+        self._centre_lengths = np.vecdot(centres, weighted)
+        self._axes = np.concatenate([known.directions, -2 * weighted])
 
     def log_distances(self, features: Floats) -> Floats:
         """The logarithms of the distances (N, K) from features (N, F) to each centre."""
-        points = self._coordinates(embed(features, self._known.scale))
-        squares = np.sum(points**2 * self._gains, axis=1, keepdims=True) + self._centre_lengths
-        return 0.5 * np.log(
-            np.maximum(squares - 2 * _products(points, self._weighted_centres), 1e-8)
-        )
+        return _log_root(self._squares(embed(features, self._known.scale)))
 
     def novelty(self, features: Floats) -> Floats:
         """The nearest of them, in spreads above the typical: near 0 for known activities."""
         known = self._known
-        novelty = (self.log_distances(features).min(axis=1) - known.typical) / known.spread
+        points, length = _place(features, known.scale)
+        novelty = (_log_root(self._squares(points).min(axis=1)) - known.typical) / known.spread
         if known.longest:
             # A head grows more confident as its input grows, and a distance notices too slowly.
-            excess = np.maximum(lengths(features, known.scale) / known.longest, 1)
-            novelty += _NOVELTY_A_DOUBLING * np.log2(excess)
+            novelty += _NOVELTY_A_DOUBLING * np.log2(np.maximum(length / known.longest, 1))
         return novelty
 
-    def _coordinates(self, points: Floats) -> Floats:
-        moved = points - self._origin
-        return np.hstack([moved, _products(moved, self._known.directions)])
+    def _squares(self, points: Floats) -> Floats:
+        """The squared distances (N, K). This overwrites `points`."""
+        gains, axes = self._known.gains, self._axes
+        points -= self._origin
+        # For one row, a matrix product would wake threads that spin on a core a backbone needs.
+        products = np.vecdot(points, axes)[None] if len(points) == 1 else points @ axes.T
+        along, squares = products[:, : len(gains)], products[:, len(gains) :]
+        squares += self._centre_lengths
+        squares += (np.vecdot(points, points) + np.vecdot(along * along, gains))[:, None]
+        return squares
 
 
-def _products(rows: Floats, others: Floats) -> Floats:
-    """For one row, BLAS would wake threads that then spin, on a core that a backbone needs."""
-    return np.einsum("if,kf->ik", rows, others) if len(rows) == 1 else rows @ others.T
+def _log_root(squares: Floats) -> Floats:
+    return 0.5 * np.log(np.maximum(squares, 1e-8))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from edgebayes.bundle import Bundle, Floats, Rule, read_bundle
+from edgebayes.description import describe
 from edgebayes.errors import InputError
 from edgebayes.features import Extractor, Window
 from edgebayes.files import StrPath
@@ -17,13 +18,14 @@ from edgebayes.fusion.evidence import Indices
 from edgebayes.head import Sampling, Summary
 from edgebayes.live import LiveWindows, Source, Stream, names_a_source
 from edgebayes.runtime.backbone import check_without_backbone, open_backbone
-from edgebayes.runtime.description import describe
 from edgebayes.runtime.passes import Expert, Hearing, hear, stack_evidence
 from edgebayes.runtime.placement import DeviceChoice, Placement
 from edgebayes.runtime.prediction import Prediction
 from edgebayes.runtime.stopping import can_save_time, hear_until_settled
-from edgebayes.runtime.verdict import Judge, is_plain
+from edgebayes.runtime.verdict import Judge, Subject, is_plain
 from edgebayes.stopwatch import stage
+
+_Clip = tuple[Iterable[Window], StrPath | None]
 
 
 class Model:
@@ -104,17 +106,15 @@ class Model:
         if sources is not None:
             if isinstance(sources, str | os.PathLike):
                 raise InputError("predict_batch takes a list of files. For one, use predict.")
-            return [self.predict(source, **inputs) for source in sources]
+            return self._judge_all((self._windows(it, inputs), it) for it in sources)
         batches = self.extractor.select(inputs)
         count = _common_length(batches)
         if count and batches.keys() <= self.extractor.arrays.keys():
             encoders = self.extractor.arrays
             features = {name: encoders[name].encode_batch(it) for name, it in batches.items()}
             return self._predict_features(features, count)
-        return [
-            self.predict(**inputs | {name: batch[index] for name, batch in batches.items()})
-            for index in range(count)
-        ]
+        rows = ({name: batch[index] for name, batch in batches.items()} for index in range(count))
+        return self._judge_all((self._windows(None, inputs | row), None) for row in rows)
 
     def sample(self, source: StrPath | None = None, /, **inputs: Any) -> dict[str, Floats]:
         """The probabilities (samples, classes) of each pass, for each modality with evidence."""
@@ -141,19 +141,28 @@ class Model:
 
     def judge(self, windows: Iterable[Window], source: StrPath | None = None) -> Prediction:
         """One prediction from windows of features: the step that every source ends in."""
-        hearing = hear(self.experts, windows)
-        name = None if source is None else os.fspath(source)
-        with stage("fusion"):
-            evidence, passes = self.weigh(hearing)
-            return self._judge(evidence, passes, hearing.faults, name, hearing.start, hearing.end)[
-                0
-            ]
+        return self._judge_all([(windows, source)])[0]
 
     def weigh(self, hearing: Hearing) -> tuple[Evidence, Indices]:
         """A hearing as one row of evidence, and the number of passes (1,) that this took."""
         return hear_until_settled(
             lambda _, passes: hearing.evidence(len(self.labels), passes), self._judge, self.sampling
         )
+
+    def _judge_all(self, clips: Iterable[_Clip]) -> list[Prediction]:
+        """Fusing many rows costs little more than fusing one."""
+        weighed, subjects = [], []
+        for windows, source in clips:
+            hearing = hear(self.experts, windows)
+            name = None if source is None else os.fspath(source)
+            subjects.append(Subject(hearing.faults, name, hearing.start, hearing.end))
+            with stage("fusion"):
+                weighed.append(self.weigh(hearing))
+        if not weighed:
+            return []
+        with stage("fusion"):
+            evidence, passes = zip(*weighed, strict=True)
+            return self._judge(Evidence.stack(evidence), np.concatenate(passes), subjects)
 
     def _windows(
         self, source: StrPath | None, inputs: dict[str, Any], dense: bool = False
@@ -190,7 +199,7 @@ class Model:
             summary = Summary(*(it[:, 0].astype(np.float32) for it in columns))
             return self._judge.all_plainly(summary, passes)
         faults = [None if name in features else "missing" for name in experts]
-        return self._judge(evidence, passes, faults)
+        return self._judge(evidence, passes, [Subject(faults)] * count)
 
 
 def load(

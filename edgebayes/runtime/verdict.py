@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -22,6 +22,15 @@ def is_plain(bundle: Bundle) -> bool:
     """Whether it is one uncalibrated head on arrays, whose own answer is the model's."""
     first, *others = bundle.modalities.values()
     return isinstance(first.input, ArrayInput) and not others and not bundle.calibration
+
+
+class Subject(NamedTuple):
+    """What a row of evidence is about. `faults` says why each absent modality is absent."""
+
+    faults: Sequence[str | None]
+    source: str | None = None
+    start: float | None = None
+    end: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,20 +59,15 @@ class Judge:
         self._trusts = [modality.trust for modality in bundle.modalities.values()]
 
     def __call__(
-        self,
-        evidence: Evidence,
-        passes: Indices,
-        faults: Sequence[str | None],
-        source: str | None = None,
-        start: float | None = None,
-        end: float | None = None,
+        self, evidence: Evidence, passes: Indices, subjects: Sequence[Subject]
     ) -> list[Prediction]:
-        """A prediction for each row, of so many `passes`. `faults` say why a modality is absent."""
+        """A prediction for each row, which rests on so many `passes` (N,)."""
+        faults, sources, starts, ends = zip(*subjects, strict=True)
         ruling = self.rule_on(evidence)
         fused, probabilities = ruling.fused, ruling.probabilities
         columns = [
-            self._beliefs(evidence, index, fused.weights[:, index].tolist(), fault)
-            for index, fault in enumerate(faults)
+            self._beliefs(evidence, index, fused.weights[:, index].tolist(), own)
+            for index, own in enumerate(zip(*faults, strict=True))
         ]
         rows = zip(ruling.heard.tolist(), ruling.best.tolist(), strict=True)
         return list(
@@ -79,9 +83,9 @@ class Judge:
                 [dict(zip(self._names, it, strict=True)) for it in zip(*columns, strict=True)],
                 repeat(self._labels),
                 ruling.label_floors.tolist(),
-                repeat(source),
-                repeat(start),
-                repeat(end),
+                sources,
+                starts,
+                ends,
                 (passes * ruling.heard).tolist(),
             )
         )
@@ -97,7 +101,7 @@ class Judge:
             heard,
             probabilities.argmax(axis=1),
             heard & (fused.uncertainty < self.decisions.certain_below),
-            self.decisions.label_floors(probabilities, np.any(impaired, axis=1)),
+            self.decisions.label_floors(probabilities, impaired.sum(axis=1) > 0),
         )
 
     def decide(self, evidence: Evidence, cases: Numbers) -> tuple[Indices, Flags]:
@@ -153,13 +157,12 @@ class Judge:
         return list(map(self.plainly, probabilities, *(it.tolist() for it in columns)))
 
     def _beliefs(
-        self, evidence: Evidence, index: int, weights: list[float], fault: str | None
+        self, evidence: Evidence, index: int, weights: list[float], faults: Sequence[str | None]
     ) -> list[Belief]:
-        if fault:
-            return [Belief(False, fault)] * len(weights)
         probabilities = evidence.probabilities[:, index].astype(np.float32)
         measured = self._trusts[index].familiarity is not None
         rows = zip(
+            faults,
             weights,
             probabilities.argmax(axis=1).tolist(),
             probabilities.max(axis=1).tolist(),
@@ -170,7 +173,9 @@ class Judge:
             strict=True,
         )
         return [
-            Belief(
+            Belief(False, fault)
+            if fault
+            else Belief(
                 weight > 0,
                 None if weight > 0 else _LEFT_OUT[self.rule],
                 self._labels[best],
@@ -181,5 +186,5 @@ class Judge:
                 weight,
                 familiar if measured else None,
             )
-            for weight, best, confidence, entropy, information, row, familiar in rows
+            for fault, weight, best, confidence, entropy, information, row, familiar in rows
         ]

@@ -15,8 +15,8 @@ from edgebayes.bundle import Convolution, Dense, PackedHead, Winners, read_bundl
 from edgebayes.bundle.graph_head import GraphHead
 from edgebayes.bundle.packed import PackedLayer
 from edgebayes.cli import main
+from edgebayes.description import describe
 from edgebayes.errors import ExportError, InputError
-from edgebayes.runtime.description import describe
 from edgebayes_export.compression import pipeline, precision, pruning
 from edgebayes_export.formats import write_onnx
 from edgebayes_export.nn import StickBreakingConv2d, StickBreakingLayer, StickBreakingLinear

@@ -10,10 +10,9 @@ from scipy.special import rel_entr
 from edgebayes.bundle import Bundle, Familiarity, Floats, Modality, Trust
 from edgebayes.calibration import SAMPLES
 from edgebayes.dataset import Observed, label_indices, was_trained_on
-from edgebayes.dataset.table import Indices
 from edgebayes.evaluation.metrics import calibration_error
 from edgebayes.fusion import Evidence, fuse
-from edgebayes.fusion.evidence import Flags, Numbers
+from edgebayes.fusion.evidence import Flags, Indices, Numbers
 from edgebayes.head import Sampling, softmax, summarise
 from edgebayes.runtime.passes import Expert
 

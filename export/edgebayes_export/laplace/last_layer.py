@@ -16,8 +16,8 @@ from edgebayes.bundle import (
     Winners,
 )
 from edgebayes.compute import ov, read_graph
-from edgebayes.dataset.table import Indices
 from edgebayes.errors import ExportError
+from edgebayes.fusion.evidence import Indices
 from edgebayes.head.graph_layers import as_graph_head
 from edgebayes_export.backbones.surgery import feed, ops, store_reproducibly
 

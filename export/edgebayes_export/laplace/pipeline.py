@@ -29,11 +29,11 @@ from edgebayes.dataset import (
     was_trained_on,
     with_evidence,
 )
-from edgebayes.dataset.table import Indices
 from edgebayes.errors import InputError
 from edgebayes.features import Extractor
 from edgebayes.features.extractor import ARRAY_SUFFIXES
 from edgebayes.files import StrPath, check_writable
+from edgebayes.fusion.evidence import Indices
 from edgebayes.head import NativeEngine, Sampling, softmax
 from edgebayes.progress import Reporter
 from edgebayes_export.backbones.settings import ModelChoice

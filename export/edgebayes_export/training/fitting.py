@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from edgebayes.bundle import Dense, Floats, Head, LayerHead
-from edgebayes.dataset.table import Indices, Table
-from edgebayes.fusion.evidence import Numbers
+from edgebayes.dataset import Table
+from edgebayes.fusion.evidence import Indices, Numbers
 from edgebayes_export.lowering import lower_head
 from edgebayes_export.nn import VariationalLinear, elbo, three_layer_head
 from edgebayes_export.training import lwta

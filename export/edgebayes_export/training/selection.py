@@ -7,9 +7,10 @@ import numpy as np
 
 from edgebayes.bundle import Floats, Head
 from edgebayes.calibration import SAMPLES, HeldOut, rows_to_score
-from edgebayes.calibration.scaling import cautious_loss, fit_temperature
+from edgebayes.calibration.scaling import cautious_loss, fit_temperature, summarise_at
 from edgebayes.dataset import Table
-from edgebayes.head import Sampling, softmax
+from edgebayes.fusion.evidence import Flags
+from edgebayes.head import Sampling
 from edgebayes.head.engines import open_engine
 from edgebayes.progress import Reporter
 from edgebayes_export.training.fitting import (
@@ -25,6 +26,8 @@ from edgebayes_export.training.fitting import (
 # The KL term is divided by the number of clips, so the weight at which a head collapses grows with
 # it. Small sets need a weight far below the untempered 1.
 _KL_WEIGHTS_A_CLIP = (2e-4, 5e-5, 1e-5)
+# Once so many clips have been held out, the other folds are fitted at the best weight alone.
+_CLIPS_TO_CHOOSE_BY = 600
 
 
 @dataclass(frozen=True)
@@ -52,29 +55,31 @@ def select_head(
     folds = table.folds[column.rows]
     scored = np.flatnonzero(np.isin(column.rows, rows_to_score(table, column)))
     kl_weights = _kl_weights(rows.weights.sum()) if method in BAYESIAN_METHODS else [0.0]
-    logits = np.empty((len(kl_weights), len(scored), SAMPLES, table.classes), np.float32)
+    shape = len(scored), SAMPLES, table.classes
+    candidates = {kl_weight: np.empty(shape, np.float32) for kl_weight in kl_weights}
     for fold in reporter.track(np.unique(folds), f"Folds, {name}", len(np.unique(folds))):
         training, here = rows[np.flatnonzero(folds != fold)], folds[scored] == fold
         projection = principal_components(training, scale, method)
-        for index, kl_weight in enumerate(kl_weights):
+        for kl_weight, logits in candidates.items():
             module = fit_head(training, projection, method, kl_weight).module
             head, _ = finish(projection, module, training.features, pack)
             engine = open_engine(head, Sampling(SAMPLES, stream=int(fold)))
-            logits[index, here] = engine.logits(rows.features[scored[here]])
+            logits[here] = engine.logits(rows.features[scored[here]])
+        done = folds[scored] <= fold
+        if done.all() or rows.weights[scored[done]].sum() >= _CLIPS_TO_CHOOSE_BY:
+            candidates = _only_the_best(candidates, done, rows[scored[done]])
 
-    best = int(np.argmin([_calibrated_loss(candidate, rows[scored]) for candidate in logits]))
+    ((kl_weight, logits),) = candidates.items()
     projection = principal_components(rows, scale, method)
-    fit = fit_head(rows, projection, method, kl_weights[best])
-    held_out = HeldOut(column.rows[scored], logits[best].copy(), scale)
+    fit = fit_head(rows, projection, method, kl_weight)
+    held_out = HeldOut(column.rows[scored], logits, scale)
     head, compression = finish(projection, fit.module, rows.features, pack)
-    return Selected(head, fit, kl_weights[best], held_out, compression)
+    return Selected(head, fit, kl_weight, held_out, compression)
 
 
 def calibrated(logits: Floats, rows: Rows) -> Floats:
     """The probabilities (N, classes) of passes (N, samples, classes) at their best temperature."""
-    temperature = np.float32(fit_temperature(logits, rows.labels, rows.weights))
-    probabilities: Floats = softmax(logits / temperature).mean(axis=1)
-    return probabilities
+    return summarise_at(logits, fit_temperature(logits, rows.labels, rows.weights)).probabilities
 
 
 def _kl_weights(clips: float) -> list[float]:
@@ -82,5 +87,14 @@ def _kl_weights(clips: float) -> list[float]:
     return [float(f"{top * share:.1g}") for share in _KL_WEIGHTS_A_CLIP]
 
 
-def _calibrated_loss(logits: Floats, rows: Rows) -> float:
-    return cautious_loss(calibrated(logits, rows), rows.labels, rows.weights)
+def _only_the_best(candidates: dict[float, Floats], done: Flags, rows: Rows) -> dict[float, Floats]:
+    """Of each KL weight's logits, by the `rows` for which they are `done`."""
+
+    def loss(kl_weight: float) -> float:
+        probabilities = calibrated(candidates[kl_weight][done], rows)
+        return cautious_loss(probabilities, rows.labels, rows.weights)
+
+    if len(candidates) == 1:
+        return candidates
+    best = min(candidates, key=loss)
+    return {best: candidates[best]}

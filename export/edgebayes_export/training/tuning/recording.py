@@ -13,9 +13,9 @@ from torch import Tensor
 from edgebayes.bundle import Floats, Graph, Input, VideoInput, Windowing
 from edgebayes.compute import CompiledGraph, ov, read_graph, store_graph
 from edgebayes.dataset import Example
-from edgebayes.dataset.table import Indices
 from edgebayes.features import Extractor
 from edgebayes.features.motion import block_sizes
+from edgebayes.fusion.evidence import Indices
 from edgebayes_export.backbones.surgery import ops
 from edgebayes_export.training.tuning.splitting import Split
 

@@ -13,11 +13,10 @@ from msgspec.structs import replace
 from edgebayes.bundle import Bundle, Floats, Modality, PackedHead
 from edgebayes.calibration import SAMPLES, HeldOut
 from edgebayes.dataset import Column, Example, Table, observe_clips, tabulate
-from edgebayes.dataset.table import Indices
 from edgebayes.errors import ExportError, InputError
 from edgebayes.features import Extractor
 from edgebayes.files import cache_folder
-from edgebayes.fusion.evidence import Flags
+from edgebayes.fusion.evidence import Flags, Indices
 from edgebayes.head import Sampling
 from edgebayes.head.engines import open_engine
 from edgebayes.progress import Reporter

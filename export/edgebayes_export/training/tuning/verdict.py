@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from edgebayes.bundle import Floats
-from edgebayes.dataset.table import Indices
+from edgebayes.fusion.evidence import Indices
 from edgebayes_export.training.fitting import Rows
 from edgebayes_export.training.selection import calibrated
 
