@@ -23,6 +23,7 @@ MAX_SECONDS = 3600
 
 _FEWEST_PREDICTIONS, _MOST_PREDICTIONS = 4, 100_000
 _WHOLE = "whole prediction"
+_WAITING = "waiting"  # for another stage, so it is timed only to be left out
 
 _Lap = dict[str, float]
 
@@ -85,7 +86,7 @@ def bench(
     with Stopwatch(names) as stopwatch:
         staged = _Run.time(answers, seconds / 2, stopwatch)
     run = _Run.time(answers, seconds / 2, Stopwatch({}))
-    stages = {name: staged.spread(name) for name in dict.fromkeys(names.values())}
+    stages = {name: staged.spread(name) for name in names.values() if name != _WAITING}
     whole = run.spread(_WHOLE)
     assert whole
     return Breakdown(
@@ -126,7 +127,7 @@ def _stage_names(model: Model, decodes: bool) -> dict[Mark, str]:
     return names | {
         ("familiarity", None): "familiarity",
         ("fusion", None): "fusion",
-        ("waiting", None): "waiting",
+        ("waiting", None): _WAITING,
     }
 
 
