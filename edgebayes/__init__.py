@@ -1,7 +1,6 @@
 """Models that know when they don't know, on small Intel devices."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from edgebayes.errors import (
     BundleError,
@@ -11,6 +10,7 @@ from edgebayes.errors import (
     InputError,
     MediaError,
 )
+from edgebayes.lazy import lazy_names
 
 if TYPE_CHECKING:
     from edgebayes.assembly import bundle_classifiers, merge, train_sequences
@@ -59,14 +59,4 @@ _HOMES = {
     "live": ("Camera", "Feed", "Microphone", "Replay", "Stream"),
     "runtime": ("Belief", "Model", "Prediction", "load"),
 }
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-import edgebayes
+from edgebayes import __version__
 from edgebayes.bundle import (
     Bundle,
     Dense,
@@ -83,7 +83,7 @@ def bundle_classifiers(
         tuple(map(str, first.classes_.tolist())),
         modalities,
         Windowing(length, length / _HOPS_A_WINDOW),
-        provenance={"edgebayes": edgebayes.__version__, "method": "VB-CD-HMM", "clips": count},
+        provenance={"edgebayes": __version__, "method": "VB-CD-HMM", "clips": count},
     )
     if not held_out:
         return bundle

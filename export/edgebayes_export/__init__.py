@@ -1,8 +1,9 @@
 """The workstation side of edgebayes: layers, training and export."""
 
-import importlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from edgebayes.lazy import lazy_names
 
 # These libraries report their use unless told otherwise before they are imported. NNCF reports
 # through OpenVINO's telemetry package, so the first variable covers it too.
@@ -32,25 +33,11 @@ __all__ = [
 
 # torch takes seconds to import, so each name loads on first use.
 _HOMES = {
-    "Audio": "exporting",
-    "Pretrained": "backbones.settings",
-    "Source": "exporting",
-    "Video": "exporting",
-    "export": "exporting",
-    "export_modalities": "exporting",
-    "fit_laplace": "laplace",
-    "quantize": "int8",
-    "train": "training",
+    "backbones.settings": ("Pretrained",),
+    "exporting": ("Audio", "Source", "Video", "export", "export_modalities"),
+    "int8": ("quantize",),
+    "laplace": ("fit_laplace",),
+    "nn": (),
+    "training": ("train",),
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in __all__:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -15,9 +15,9 @@ from edgebayes_export.backbones.pretrained import fetching
 from edgebayes_export.backbones.settings import MODEL_SUFFIXES, Pretrained
 from edgebayes_export.backbones.surgery import fix_shapes
 from edgebayes_export.checking import check_conversion
-from edgebayes_export.exporting.description import importing_from, make_module
 from edgebayes_export.importing import export_settings, prepare, trace
 from edgebayes_export.importing.checkpoints import load_weights
+from edgebayes_export.importing.factories import importing_from, make_module
 
 _RANDOM = {"RandomUniform", "Multinomial"}
 _MAX_INPUT_VALUES = 2**28

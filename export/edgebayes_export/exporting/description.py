@@ -1,24 +1,19 @@
 """What to export, in the words of a short TOML file or of the command line."""
 
-import functools
-import importlib
 import math
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
-from torch import nn
 
 from edgebayes.bundle import Bundle
-from edgebayes.errors import EdgeBayesError, InputError
+from edgebayes.errors import InputError
 from edgebayes.files import StrPath
 from edgebayes_export.exporting.pipeline import build_bundle
 from edgebayes_export.exporting.sources import Audio, Layout, Source, Video
 from edgebayes_export.importing.checkpoints import load_weights
+from edgebayes_export.importing.factories import importing_from, make_module
 
 MAX_EXAMPLE_VALUES = 2**28
 
@@ -126,30 +121,3 @@ def _read_array(folder: Path, name: str) -> np.ndarray:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {name} as a .npy file: {cause}.") from error
-
-
-def make_module(reference: str, arguments: dict[str, Any]) -> nn.Module:
-    package, _, factory = reference.partition(":")
-    if not package or not factory:
-        raise InputError(f"Expected package.module:factory, got {reference!r}.")
-    try:
-        found: Any = functools.reduce(getattr, factory.split("."), importlib.import_module(package))
-        module = found if isinstance(found, nn.Module) else found(**arguments)
-    except EdgeBayesError:
-        raise
-    except Exception as error:  # the caller's own code may raise anything
-        raise InputError(f"Cannot make {reference}: {type(error).__name__}: {error}") from error
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{reference} gives a {type(module).__name__}, not a torch.nn.Module.")
-    # A new module is in training mode by default, not by choice. A mixture of modes is a choice.
-    return module.eval() if all(layer.training for layer in module.modules()) else module
-
-
-@contextmanager
-def importing_from(folder: Path) -> Iterator[None]:
-    entry = str(folder.resolve())
-    sys.path.insert(0, entry)
-    try:
-        yield
-    finally:
-        sys.path.remove(entry)
