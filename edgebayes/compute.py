@@ -61,6 +61,12 @@ def allow_bfloat16(graph: Graph) -> Graph:
     return store_graph(model)
 
 
+def forbid_bfloat16(graph: Graph) -> Graph:
+    """The same operations, without that note."""
+    model = read_graph(graph)
+    return store_graph(ov.Model(model.get_results(), model.get_parameters()))
+
+
 def _precision(graph: Graph) -> str:
     # A quantized graph inherits the note, but not the measurement.
     is_tolerant = _TOLERANCE.encode() in graph.xml and b'type="FakeQuantize"' not in graph.xml

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 import edgebayes as eb
 from edgebayes.bundle import ArrayInput, Bundle, Modality, Trust, read_bundle
-from edgebayes.compute import ov
+from edgebayes.compute import allow_bfloat16, ov
 from edgebayes.errors import ExportError, InputError
 from edgebayes.features import motion
 from edgebayes_export.exporting import Source, build_bundle
@@ -126,6 +126,20 @@ def test_the_temperature_is_applied(tmp_path):
     assert outputs["input.entropy"] > before.entropy + 0.05
 
 
+def test_a_backbone_that_may_run_in_bfloat16_is_checked_in_float32(tmp_path, monkeypatch):
+    first, second = nn.Linear(64, 64), nn.Linear(64, 12)
+    first.bias.data += 30  # which leaves bfloat16 few bits for the signal
+    second.bias.data -= 30 * second.weight.data.sum(1)
+    bundle = bundle_of(nn.Sequential(nn.LayerNorm(64), first, second, ours(12, 4)), (64,))
+    modality = bundle.modalities["input"]
+    tolerant = msgspec.structs.replace(modality, backbone=allow_bfloat16(modality.backbone))
+    monkeypatch.delenv("EDGEBAYES_FLOAT32", raising=False)
+    write_onnx(msgspec.structs.replace(bundle, modalities={"input": tolerant}), tmp_path / "m.onnx")
+    x = torch.rand(1, 64).numpy()
+    outputs = run_onnx(tmp_path / "m.onnx", draw_inputs(bundle) | {"input": x})
+    assert_agrees(outputs, eb.Model(bundle).predict(input=x[0]))
+
+
 def test_what_a_format_cannot_hold_is_refused(tmp_path):
     module = Custom(lambda self, x: self.out(x.cumsum(1)), out=ours(12, 4))
     bundle = bundle_of(module, (12,))
@@ -138,7 +152,7 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_trained_bundle_runs_in_onnx_runtime(bundle, tmp_path):
+def test_a_trained_bundle_runs_in_onnx_runtime(bundle, tmp_path, monkeypatch):
     bundle = read_bundle(bundle)
     write_onnx(bundle, tmp_path / "m.onnx")
     video, audio = (bundle.modalities[name].input for name in ("video", "audio"))
@@ -152,6 +166,7 @@ def test_a_trained_bundle_runs_in_onnx_runtime(bundle, tmp_path):
     movement = motion.pool(np.zeros((count, 0), np.float32), flow)
     inputs = {"video": frames[None], "video.motion": movement[None], "audio": sound[None]}
     outputs = run_onnx(tmp_path / "m.onnx", inputs | draw_inputs(bundle))
+    monkeypatch.setenv("EDGEBAYES_FLOAT32", "1")  # as ONNX Runtime computes
     expected = eb.Model(bundle).predict(video=frames, fps=video.fps, audio=sound, sample_rate=rate)
     for name, belief in expected.modalities.items():
         assert_agrees(outputs, belief, name)

@@ -23,7 +23,7 @@ MAX_HEAD_COPIES = 256
 
 def standard_graph(bundle: Bundle, samples: int) -> ov.Model:
     """The modalities side by side, with `samples` passes each. Fusion is left to the caller."""
-    Sampling(samples)
+    Sampling(samples)  # refuses a number that is out of range
     parameters: list[ov.Node] = []
     results = []
     for name, modality in bundle.modalities.items():
@@ -58,9 +58,8 @@ def _features(name: str, modality: Modality, seconds: float, parameters: list[ov
         x = _parameter(parameters, name, [1, *spec.shape], spec.dtype)
     elif isinstance(spec, AudioInput):
         x = _parameter(parameters, name, [1, round(spec.sample_rate * seconds)])
-        x = ops.subtract(
-            x, ops.reduce_mean(x, np.array([1]), keep_dims=True)
-        )  # as the runtime does
+        offset = ops.reduce_mean(x, np.array([1]), keep_dims=True)
+        x = ops.subtract(x, offset)  # as the runtime does
         graphs.insert(0, spec.front_end)
     elif isinstance(spec, VideoInput):
         frames = max(1, round(spec.fps * seconds))

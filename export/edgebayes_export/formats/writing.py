@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgebayes.bundle import Bundle, Floats, Graph
-from edgebayes.compute import CompiledGraph, ov, read_graph, store_graph
+from edgebayes.compute import CompiledGraph, forbid_bfloat16, ov, read_graph, store_graph
 from edgebayes.errors import ExportError, InputError
 from edgebayes.features import Extractor, motion
 from edgebayes.files import StrPath, check_writable, replacing
@@ -72,6 +72,7 @@ def _made_up(port: ov.Output) -> NDArray[Any]:
 
 def _runtime_features(bundle: Bundle, name: str, example: NDArray[Any]) -> Floats:
     spec, backbone = bundle.modalities[name].input, bundle.modalities[name].backbone
+    backbone = backbone and forbid_bfloat16(backbone)  # or its rounding would count as a mismatch
     rates = {key: getattr(spec, key, None) for key in ("fps", "sample_rate")}
     windows = Extractor({name: (spec, backbone)}, bundle.windowing).from_arrays(
         {name: example} | rates
