@@ -163,6 +163,12 @@ class Affine(Record, frozen=True, tag="affine"):
 Layer = Dense | Convolution | MaxPool | Winners | Activation | Dropout | Affine
 
 
+def draws_noise(layer: Layer) -> bool:
+    if isinstance(layer, Dense | Convolution):
+        return layer.weight_std is not None or layer.bias_std is not None
+    return isinstance(layer, Dropout | Winners)
+
+
 class LayerHead(Record, frozen=True, tag="layers"):
     """Layers applied in order to a vector of `features` values. The last one gives logits."""
 

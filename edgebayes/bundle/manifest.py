@@ -62,3 +62,8 @@ class Bundle(Record, frozen=True):
                 require(self.windowing, f"{name} needs windowing")
                 fits = not modality.backbone and modality.head.features == modality.input.features
                 require(fits, f"the {name} head does not take what its sequence model gives")
+
+    @property
+    def backbones(self) -> dict[str, tuple[Input, Graph | None]]:
+        """Each modality's way from its input to its features."""
+        return {name: (it.input, it.backbone) for name, it in self.modalities.items()}

@@ -56,8 +56,7 @@ def recalibrate(
     check_promises(error_rate, coverage)
     examples = list_clips(clips)
     label_indices(examples, bundle.labels)  # refuse a strange label before the slow part
-    backbones = {name: (it.input, it.backbone) for name, it in bundle.modalities.items()}
-    observed = observe_clips(Extractor(backbones, bundle.windowing), examples, reporter)
+    observed = observe_clips(Extractor(bundle.backbones, bundle.windowing), examples, reporter)
     observed = with_evidence(observed, reporter)
     fresh = [clip for clip in observed if not was_trained_on(bundle, clip)]
     if bundle.calibration and observed and not fresh:

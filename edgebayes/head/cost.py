@@ -2,8 +2,9 @@
 
 import math
 
-from edgebayes.bundle import Convolution, Dense, Dropout, Head, Layer, LayerHead, Winners, unpacked
+from edgebayes.bundle import Convolution, Dense, Head, LayerHead, unpacked
 from edgebayes.bundle.graph_head import GraphHead
+from edgebayes.bundle.layers import draws_noise
 from edgebayes.compute import read_graph
 
 _PRODUCTS_A_VALUE = 32
@@ -21,18 +22,12 @@ def values_per_pass(head: Head, method: str) -> int:
 def _in_layers(head: LayerHead, method: str) -> int:
     values = 0
     for layer, width in zip(head.layers, head.widths[1:], strict=True):
-        if values or _is_noisy(layer):
+        if values or draws_noise(layer):
             values += width
             values += layer.operations // _PRODUCTS_A_VALUE if isinstance(layer, Convolution) else 0
         if method == "weights" and isinstance(layer, Dense) and layer.weight_std is not None:
             values += layer.weight_std.size
     return values
-
-
-def _is_noisy(layer: Layer) -> bool:
-    if isinstance(layer, Dense | Convolution):
-        return layer.weight_std is not None or layer.bias_std is not None
-    return isinstance(layer, Dropout | Winners)
 
 
 def _in_graph(head: GraphHead) -> int:

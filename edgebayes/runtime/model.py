@@ -78,9 +78,8 @@ class Model:
             expert = partial(Expert, modality, replace(settings, stream=stream))
             self.experts[name] = placement.open(name, "head", expert)
         placement.announce()
-        backbones = {name: (m.input, m.backbone) for name, m in bundle.modalities.items()}
         devices = {name: backbone.device for name, backbone in compiled.items()}
-        self.extractor = Extractor(backbones, bundle.windowing, devices, threads)
+        self.extractor = Extractor(bundle.backbones, bundle.windowing, devices, threads)
         self._plain = self.modalities[0] if is_plain(bundle) else None
 
     def predict(self, source: StrPath | None = None, /, **inputs: Any) -> Prediction:

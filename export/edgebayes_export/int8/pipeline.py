@@ -46,7 +46,7 @@ def quantize_bundle(bundle: Bundle, clips: StrPath, reporter: Reporter) -> Bundl
     """`quantize` in memory."""
     examples = list_clips(clips)
     label_indices(examples, bundle.labels)  # refuse a strange label before the slow part
-    extractor = _extractor(bundle)
+    extractor = Extractor(bundle.backbones, bundle.windowing)
     observed = with_evidence(observe_clips(extractor, examples, reporter), reporter)
     if not observed:
         raise InputError(f"None of the clips in {clips} can be used for INT8.")
@@ -103,7 +103,8 @@ def _choose(
     if not candidates:
         return modalities, findings
 
-    trial = _extractor(replace(bundle, modalities=modalities | candidates))
+    in_int8 = replace(bundle, modalities=modalities | candidates)
+    trial = Extractor(in_int8.backbones, bundle.windowing)
     again = observe_clips(trial, [clip.example for clip in observed], reporter)
     for name, candidate in candidates.items():
         comparison, (before, after) = compare(bundle, name, observed, again), seconds[name]
@@ -125,11 +126,6 @@ def _examples_with(name: str, observed: Sequence[Observed]) -> list[Example]:
         for clip in observed
         if any(window.observations[name].features is not None for window in clip.windows)
     ]
-
-
-def _extractor(bundle: Bundle) -> Extractor:
-    backbones = {name: (it.input, it.backbone) for name, it in bundle.modalities.items()}
-    return Extractor(backbones, bundle.windowing)
 
 
 def _costs(modality: Modality, seconds: float) -> dict[str, float]:

@@ -3,18 +3,8 @@
 import numpy as np
 from msgspec.structs import replace
 
-from edgebayes.bundle import (
-    Affine,
-    ArrayInput,
-    Bundle,
-    Convolution,
-    Dense,
-    Dropout,
-    Layer,
-    LayerHead,
-    Modality,
-    Winners,
-)
+from edgebayes.bundle import Affine, ArrayInput, Bundle, Dense, LayerHead, Modality
+from edgebayes.bundle.layers import draws_noise
 from edgebayes.compute import ov, read_graph
 from edgebayes.errors import ExportError
 from edgebayes.fusion.evidence import Indices
@@ -36,7 +26,7 @@ def keep_classes(bundle: Bundle, kept: Indices) -> Bundle:
 
 def _keep(name: str, modality: Modality, kept: Indices) -> Modality:
     spec, head, backbone = modality.input, modality.head, modality.backbone
-    if not isinstance(head, LayerHead) or any(map(_draws_noise, head.layers)):
+    if not isinstance(head, LayerHead) or any(map(draws_noise, head.layers)):
         raise ExportError(f"The {name} head is Bayesian already. Calibrate it instead.")
     match head.layers:
         case (*hidden, Dense() as last):
@@ -59,9 +49,3 @@ def _keep(name: str, modality: Modality, kept: Indices) -> Modality:
     features = ops.reshape(feed(layers, example), np.array([1, -1]), special_zero=False)
     backbone = store_reproducibly(ov.Model(features, [example]))
     return Modality(spec, LayerHead(weight.shape[1], (last,)), backbone)
-
-
-def _draws_noise(layer: Layer) -> bool:
-    if isinstance(layer, Dense | Convolution):
-        return layer.weight_std is not None or layer.bias_std is not None
-    return isinstance(layer, Dropout | Winners)

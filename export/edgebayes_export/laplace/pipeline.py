@@ -92,8 +92,7 @@ def add_laplace(
     bundle = keep_classes(bundle, seen if only_seen_labels else np.arange(len(bundle.labels)))
     labels, modalities = bundle.labels, dict(bundle.modalities)
 
-    backbones = {name: (it.input, it.backbone) for name, it in modalities.items()}
-    observed = observe_clips(Extractor(backbones, bundle.windowing), examples, reporter)
+    observed = observe_clips(Extractor(bundle.backbones, bundle.windowing), examples, reporter)
     observed = [it for it in with_evidence(observed, reporter) if not was_trained_on(bundle, it)]
     if len(observed) < 2:
         raise InputError(
