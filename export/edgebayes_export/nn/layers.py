@@ -17,9 +17,9 @@ _SMALLEST_STD = 1e-6
 
 
 class VariationalLayer(nn.Module):
-    """A Gaussian posterior, with standard deviation softplus(rho), under a N(0, prior_std²) prior.
+    """A Gaussian posterior over weights and biases, under a N(0, prior_std²) prior.
 
-    Subclasses say how a weight acts on an input.
+    Standard deviations are softplus(rho), unless a subclass reads rho in another way.
     """
 
     bias_mean: nn.Parameter | None
@@ -51,6 +51,10 @@ class VariationalLayer(nn.Module):
         if self.bias_mean is not None and (bias_std := self.bias_std) is not None:
             total = total + gaussian_kl(self.bias_mean, bias_std, self.prior_std).sum()
         return total
+
+
+class _PlainLayer(VariationalLayer):
+    """A torch layer with Gaussians for weights. Subclasses say how a weight acts on an input."""
 
     def _apply_weight(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         raise NotImplementedError
@@ -84,7 +88,7 @@ class VariationalLayer(nn.Module):
         return self
 
 
-class VariationalLinear(VariationalLayer):
+class VariationalLinear(_PlainLayer):
     """A dense layer from (..., in_features) to (..., out_features).
 
     For one input vector all three estimators give the same distribution. They differ in how the
@@ -139,7 +143,7 @@ class VariationalLinear(VariationalLayer):
         return f"{self.in_features}, {self.out_features}, estimator={self.estimator!r}"
 
 
-class VariationalConv2d(VariationalLayer):
+class VariationalConv2d(_PlainLayer):
     """A convolution over (batch, in_channels, height, width), sampled by Flipout."""
 
     def __init__(
