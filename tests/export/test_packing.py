@@ -19,6 +19,7 @@ from edgebayes.description import describe
 from edgebayes.errors import ExportError, InputError
 from edgebayes_export.compression import pipeline, precision, pruning
 from edgebayes_export.formats import write_onnx
+from edgebayes_export.importing.checkpoints import load_weights
 from edgebayes_export.nn import StickBreakingConv2d, StickBreakingLayer, StickBreakingLinear
 
 
@@ -140,8 +141,11 @@ def test_the_self_check_catches_faulty_packing(tmp_path, monkeypatch):
 
 
 def test_the_self_check_catches_faulty_pruning(tmp_path, monkeypatch):
-    alive = pruning._alive
-    monkeypatch.setattr(pruning, "_alive", lambda *layers: ~alive(*layers))
+    def half_of_the_living(*layers, alive=pruning._alive):
+        kept = alive(*layers)
+        return kept & (np.arange(len(kept)) < len(kept) // 2)
+
+    monkeypatch.setattr(pruning, "_alive", half_of_the_living)
     with pytest.raises(ExportError, match="does not match the module"):
         export(dense_net(), tmp_path, (36,))
     assert not (tmp_path / "model.ebm").exists()
@@ -210,6 +214,50 @@ def test_a_head_that_is_no_chain_is_exported_at_full_size(tmp_path):
         assert isinstance(export(module, tmp_path, (3, 8, 8)).modalities["input"].head, GraphHead)
     with pytest.raises(ExportError, match="cannot be packed: it is not a chain"):
         export(module, tmp_path, (3, 8, 8), pack=True)
+
+
+def test_blocks_too_large_for_the_kernels_are_exported_at_full_size(tmp_path):
+    with pytest.warns(UserWarning, match="up to 16 units a block"):
+        bundle = export(ebx.nn.lwta_head(8, 3, (34,), units=17), tmp_path, (8,))
+    assert isinstance(bundle.modalities["input"].head, GraphHead)
+
+
+@pytest.mark.parametrize(("kernel", "kind"), [(3, PackedHead), (2, GraphHead)])
+@pytest.mark.filterwarnings("ignore:.*(at full size|even kernel)")
+def test_same_padding_is_packed_where_both_sides_get_as_much(kernel, kind, tmp_path):
+    maps = StickBreakingConv2d(1, 4, 3), nn.Conv2d(4, 2, kernel, padding="same")
+    module = nn.Sequential(*maps, nn.Flatten(), StickBreakingLinear(32, 3, units=1))
+    assert isinstance(export(module, tmp_path, (1, 6, 6)).modalities["input"].head, kind)
+
+
+@pytest.mark.parametrize("pack", [None, False])
+def test_open_gates_that_lead_nowhere_are_refused(pack, tmp_path):
+    first, last = module = ebx.nn.lwta_head(8, 3, (4,))
+    first.gate_logit.data[0] = last.gate_logit.data[:, 2:] = -9
+    with pytest.raises(ExportError, match=r"Layer '0'.* do not depend on the input"):
+        export(module, tmp_path, (8,), pack=pack)
+
+
+def test_a_checkpoint_saved_after_pruning_loads_into_the_full_network(tmp_path):
+    trained = ebx.nn.prune(convolutional_net())
+    trained[-1].bias_mean.data += torch.arange(4)
+    torch.save(trained.state_dict(), tmp_path / "pruned.pt")
+    options = ["--shape", "3,8,8", "--checkpoint", tmp_path / "pruned.pt", "-o", tmp_path / "m.ebm"]
+    command = ["export", f"{__name__}:convolutional_net", *map(str, options)]
+    assert CliRunner().invoke(main, command, catch_exceptions=False).exit_code == 0
+    loaded, direct = read_bundle(tmp_path / "m.ebm"), export(trained, tmp_path, (3, 8, 8))
+    assert [(it["outputs"], it["original_outputs"]) for it in packed_layers(loaded)] == [
+        (4, 6), (3, 4), (8, 8), (4, 4),
+    ]  # fmt: skip
+    found, expected = (it.modalities["input"].head.layers[-1] for it in (loaded, direct))
+    np.testing.assert_array_equal(found.bias_mean, expected.bias_mean)
+
+
+@pytest.mark.parametrize("other", [(8, 2, (8,)), (6, 3, (8,)), (8, 3, (10,)), (8, 3, (8,), 4)])
+def test_a_checkpoint_that_pruning_cannot_explain_is_refused(other, tmp_path):
+    torch.save(ebx.nn.lwta_head(*other).state_dict(), tmp_path / "other.pt")
+    with pytest.raises(InputError, match="does not fit Sequential: size mismatch"):
+        load_weights(ebx.nn.lwta_head(8, 3, (8,)), tmp_path / "other.pt")
 
 
 def test_what_cannot_be_packed_is_refused(tmp_path):

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from edgebayes.bundle import Floats, Head, LayerHead, Modality
+from edgebayes.bundle.layers import MAX_UNITS
 from edgebayes.compute import CompiledGraph
 from edgebayes.errors import ExportError
 from edgebayes_export.checking import check_passes
-from edgebayes_export.compression import compress, remove_dead_units
+from edgebayes_export.compression import Compressed, compress, remove_dead_units
 from edgebayes_export.compression.damage import Reference, with_variations
 from edgebayes_export.compression.precision import Precision
 from edgebayes_export.compression.pruning import connections, weighted_layers
@@ -39,33 +40,41 @@ def shrink(
     `origins` names the layer of the module behind each noisy layer of the head. The damage is
     measured on `inputs`, or else on the first example. This changes `traced.module`.
     """
-    head, module = modality.head, traced.module
-    gated = bool(traced.stick_breaking)
-    if isinstance(head, LayerHead):
-        origins = {index: origins[index] for index in weighted_layers(head) if index in origins}
+    head, gated = modality.head, bool(traced.stick_breaking)
+    packs = (gated if pack is None else pack) and _can_pack(head, insist=bool(pack))
+    if not (isinstance(head, LayerHead) and (gated or packs)):
+        check_passes(modality, traced, examples[-1])
+        return modality, None
+
+    pruned = remove_dead_units(head)
+    origins = {index: origins[index] for index in weighted_layers(head) if index in origins}
+    _refuse_empty_layers(pruned, traced.module, origins)
+    written = checked = replace(modality, head=pruned)
     report = None
-    if (gated if pack is None else pack) and _can_pack(head, insist=bool(pack)):
-        assert isinstance(head, LayerHead)
-        _refuse_empty_layers(head, module, origins)
+    if packs:
+        layers = {index: traced.module.get_submodule(name) for index, name in origins.items()}
         features = _features(modality, examples[0] if inputs is None else inputs)
-        given, features = len(features), with_variations(features)
-        layers = {index: module.get_submodule(name) for index, name in origins.items()}
-        sticks = {index: it for index, it in layers.items() if isinstance(it, StickBreakingLayer)}
-        originals = {i: (it.unpruned_shape[0], it.unpruned_shape[1]) for i, it in sticks.items()}
-        compressed = compress(head, features, originals=originals)
-        report = compressed.report() | {"made_up_inputs": len(features) - given}
-        if sticks:
-            report["pruning"] = _pruning_damage(head, sticks, features)
+        compressed, report = _pack(head, layers, features)
+        written = replace(modality, head=compressed.head)
         # Another library's layers cannot be given rounded weights, so they vouch for the unrounded.
-        is_rounded = _round_module(layers, compressed.precisions)
-        modality = replace(modality, head=compressed.head)
-        checked = modality if is_rounded else replace(modality, head=remove_dead_units(head))
-    elif gated and isinstance(head, LayerHead):
-        checked = modality = replace(modality, head=remove_dead_units(head))
-    else:
-        checked = modality
+        if _round_module(layers, compressed.precisions):
+            checked = written
     check_passes(checked, traced, examples[-1])
-    return modality, report
+    return written, report
+
+
+def _pack(
+    head: LayerHead, layers: dict[int, nn.Module], given: Floats
+) -> tuple[Compressed, dict[str, Any]]:
+    """Compress `head`, which was made from `layers`, and report on features `given` (N, F)."""
+    features = with_variations(given)
+    sticks = {index: it for index, it in layers.items() if isinstance(it, StickBreakingLayer)}
+    originals = {i: (it.unpruned_shape[0], it.unpruned_shape[1]) for i, it in sticks.items()}
+    compressed = compress(head, features, originals=originals)
+    report = compressed.report() | {"made_up_inputs": len(features) - len(given)}
+    if sticks:
+        report["pruning"] = _pruning_damage(head, sticks, features)
+    return compressed, report
 
 
 def _can_pack(head: Head, *, insist: bool) -> bool:
@@ -76,7 +85,8 @@ def _can_pack(head: Head, *, insist: bool) -> bool:
     else:
         cause = (
             "it is not a chain of dense layers, stick-breaking convolutions, max pools without "
-            "ceil_mode or dilation, batch norm, dropout and activations"
+            "ceil_mode or dilation, batch norm, dropout and activations, "
+            f"with up to {MAX_UNITS} units a block"
         )
     if insist:
         raise ExportError(f"The head cannot be packed: {cause}.")
@@ -88,8 +98,8 @@ def _refuse_empty_layers(head: LayerHead, module: nn.Module, origins: dict[int, 
     for index, layer in weighted_layers(head).items():
         if index in origins and not connections(layer).any():
             raise ExportError(
-                f"{describe_layer(module, origins[index])} has every gate closed, so the logits "
-                "do not depend on the input. Train with a lower KL weight."
+                f"{describe_layer(module, origins[index])} has every gate closed that leads to the "
+                "logits, so they do not depend on the input. Train with a lower KL weight."
             )
 
 

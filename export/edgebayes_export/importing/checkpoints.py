@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from edgebayes.errors import InputError
 from edgebayes.files import StrPath
+from edgebayes_export.nn.pruning import prune_like
 
 _CONTAINERS = ("state_dict", "model_state_dict", "model")
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # of DataParallel and torch.compile
@@ -22,6 +23,7 @@ def load_weights(module: nn.Module, path: StrPath, ignore: tuple[str, ...] = ())
     if weights.keys() != module.state_dict().keys():
         weights = {_WRAPPERS.sub("", key): value for key, value in weights.items()}
     weights = {key: value for key, value in weights.items() if not key.startswith(ignore)}
+    prune_like(module, weights)
     try:
         missing, unexpected = module.load_state_dict(weights, strict=False)
     except RuntimeError as error:

@@ -19,7 +19,7 @@ from edgebayes.bundle import (
     MaxPool,
     Winners,
 )
-from edgebayes.bundle.layers import MAX_STRIDE, Pair
+from edgebayes.bundle.layers import MAX_STRIDE, MAX_UNITS, Pair
 from edgebayes.compute import ov
 from edgebayes_export.importing import Draw
 
@@ -145,6 +145,7 @@ class Patterns:
                 case [Draw(kind="uniform") as draw] if (
                     draw.layer in self._stick_breaking
                     and shape[2:]
+                    and shape[2] <= MAX_UNITS
                     and draw.shape == (1, shape[1], 1, *shape[3:])
                 ):
                     return Match(Winners(shape[2], math.prod(shape[3:])), rivals, draw)
@@ -244,7 +245,6 @@ def _window(node: ov.Node) -> tuple[Pair, Pair] | None:
         size(x) > 0
         and len(x.shape) == 4
         and x.shape[0] == 1
-        and options["auto_pad"] in ("explicit", "valid")
         and options["pads_begin"] == options["pads_end"]
         and set(options.get("dilations", [1])) == {1}
         and options.get("rounding_type", "floor") == "floor"

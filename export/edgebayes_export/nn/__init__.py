@@ -5,7 +5,7 @@ from edgebayes_export.nn.ensemble import Ensemble
 from edgebayes_export.nn.heads import MonteCarloDropout, lwta_head, three_layer_head
 from edgebayes_export.nn.layers import VariationalConv2d, VariationalLayer, VariationalLinear
 from edgebayes_export.nn.loss import Elbo, elbo, kl_divergence
-from edgebayes_export.nn.pruning import limit_weights, prune, weights_in_use
+from edgebayes_export.nn.pruning import limit_weights, prune, prune_like, weights_in_use
 from edgebayes_export.nn.stick_breaking import (
     StickBreakingConv2d,
     StickBreakingLayer,
@@ -30,6 +30,7 @@ __all__ = [
     "lwta_head",
     "make_variational",
     "prune",
+    "prune_like",
     "three_layer_head",
     "weights_in_use",
 ]

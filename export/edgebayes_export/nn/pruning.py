@@ -1,7 +1,7 @@
 """Makes a network of stick-breaking layers smaller, during training or after it."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import torch
@@ -27,13 +27,23 @@ def prune(module: nn.Module) -> nn.Module:
     copy has exactly the module's distribution, and it can be trained further.
     """
     pruned = copy.deepcopy(module)
-    for chain in pruned.modules():
-        if type(chain) is nn.Sequential:
-            # Removing a block can leave an earlier one unread, so the last go first.
-            for writer, reader in reversed(list(_neighbours(chain))):
-                if _uses(pruned, writer) == _uses(pruned, reader) == 1:
-                    _remove_dead_blocks(writer, reader)
+    for writer, reader in _prunable_pairs(pruned):
+        _keep_blocks(writer, reader, _alive(writer, reader))
     return pruned
+
+
+def prune_like(module: nn.Module, state_dict: Mapping[str, Tensor]) -> None:
+    """Shrink `module` in place, so that it can load a `state_dict` that was saved after `prune`.
+
+    Only the widths that pruning could have lowered change. Any other misfit still fails to load.
+    """
+    names = {layer: name for name, layer in module.named_modules()}
+    for writer, reader in _prunable_pairs(module):
+        biases = state_dict.get(f"{names[writer]}.bias_mean", writer.bias_mean)
+        blocks, kept = len(writer.gate_logit), biases.numel() // writer.units
+        if 0 < kept < blocks:
+            first = torch.arange(blocks, device=writer.gate_logit.device) < kept
+            _keep_blocks(writer, reader, first)
 
 
 @torch.no_grad()
@@ -55,7 +65,7 @@ def limit_weights(module: nn.Module, weights: int) -> None:
 
 
 def weights_in_use(module: nn.Module) -> list[int]:
-    """For each stick-breaking layer, the weights that an export would compute with."""
+    """For each stick-breaking layer, the weights behind the open gates that `prune` leaves."""
     layers = stick_breaking_layers(prune(module))
     return [int(layer.posterior()[1].count_nonzero()) for layer in layers]
 
@@ -63,6 +73,15 @@ def weights_in_use(module: nn.Module) -> list[int]:
 def _weights_behind_each_gate(layer: StickBreakingLayer) -> Tensor:
     gates = layer.gate_logit.flatten()
     return torch.full_like(gates, layer.weight_mean.numel() // len(gates), dtype=torch.long)
+
+
+def _prunable_pairs(module: nn.Module) -> Iterator[tuple[StickBreakingLayer, StickBreakingLayer]]:
+    """Removing a block can leave an earlier one unread, so the last pair of a chain comes first."""
+    for chain in module.modules():
+        if type(chain) is nn.Sequential:
+            for writer, reader in reversed(list(_neighbours(chain))):
+                if _uses(module, writer) == _uses(module, reader) == 1:
+                    yield writer, reader
 
 
 def _flatten(chain: nn.Module) -> Iterator[nn.Module]:
@@ -89,7 +108,7 @@ def _uses(module: nn.Module, layer: nn.Module) -> int:
     return sum(other is layer for _, other in module.named_modules(remove_duplicate=False))
 
 
-def _remove_dead_blocks(writer: StickBreakingLayer, reader: StickBreakingLayer) -> None:
+def _alive(writer: StickBreakingLayer, reader: StickBreakingLayer) -> Tensor:
     blocks = len(writer.gate_logit)
     alive = writer.gate_logit.new_ones(blocks, dtype=torch.bool)
     if isinstance(writer, StickBreakingConv2d):
@@ -97,11 +116,14 @@ def _remove_dead_blocks(writer: StickBreakingLayer, reader: StickBreakingLayer) 
     if isinstance(reader, StickBreakingLinear):
         alive &= reader.open_gates.any(dim=0).view(blocks, -1).any(dim=1)
     alive[0] |= not alive.any()  # a layer cannot be empty
+    return alive
 
+
+def _keep_blocks(writer: StickBreakingLayer, reader: StickBreakingLayer, alive: Tensor) -> None:
     outputs = alive.repeat_interleave(writer.units)
     _keep(writer, ("gate_logit", "stick_log_a", "stick_log_b"), alive)
     _keep(writer, ("weight_mean", "weight_rho", "bias_mean"), outputs)
-    inputs = alive.repeat_interleave(reader.weight_mean.shape[1] // blocks)
+    inputs = alive.repeat_interleave(reader.weight_mean.shape[1] // len(alive))
     _keep(reader, ("weight_mean", "weight_rho"), inputs, axis=1)
     if isinstance(reader, StickBreakingLinear):
         _keep(reader, ("gate_logit",), inputs, axis=1)
