@@ -9,12 +9,13 @@ from bayesian_torch.models.bayesian import resnet_flipout, resnet_variational
 
 import edgebayes as eb
 import edgebayes_export as ebx
+from tables import print_table
 from timing import time_side_by_side
 
 SAMPLES = 40
 
 
-def compare(name: str, module: torch.nn.Module, path: Path, threads: int) -> None:
+def compare(module: torch.nn.Module, path: Path, threads: int) -> list[str]:
     image = torch.randn(1, 3, 32, 32)
     ebx.export(module.eval(), path, example_input=image)
     seeded, fresh = (eb.load(path, "CPU", SAMPLES, seed, threads) for seed in (0, None))
@@ -32,10 +33,8 @@ def compare(name: str, module: torch.nn.Module, path: Path, threads: int) -> Non
         },
         seconds=10,
     )
-    baseline = times["bayesian-torch's loop"]
-    print(f"{name}, T = {SAMPLES}, threads = {threads}")
-    for contender, seconds in times.items():
-        print(f"  {contender:24}{1e3 * seconds:8.1f} ms{baseline / seconds:7.1f}x")
+    loop, *ours = times.values()
+    return [f"{1e3 * loop:.0f}", *(f"{1e3 * it:.1f} ({loop / it:.1f}x)" for it in ours)]
 
 
 def main() -> None:
@@ -44,12 +43,14 @@ def main() -> None:
     threads = parser.parse_args().threads
     torch.set_num_threads(threads)
     torch.manual_seed(0)
+    families = {"reparameterisation": resnet_variational, "Flipout": resnet_flipout}
+    print(f"Milliseconds an image. T = {SAMPLES}, threads = {threads}.\n")
     with tempfile.TemporaryDirectory() as folder:
-        for name, family in (
-            ("Reparameterisation", resnet_variational),
-            ("Flipout", resnet_flipout),
-        ):
-            compare(name, family.resnet20(), Path(folder, "resnet20.ebm"), threads)
+        path = Path(folder, "resnet20.ebm")
+        print_table(
+            ["Layers", "bayesian-torch's loop", "edgebayes", "with `seed=None`"],
+            ([name, *compare(it.resnet20(), path, threads)] for name, it in families.items()),
+        )
 
 
 if __name__ == "__main__":

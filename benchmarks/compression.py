@@ -16,8 +16,8 @@ from compression_data import Images, cifar, fashion_mnist, mnist
 from compression_training import RECIPES, Recipe, stick_breaking_network, train, unpruned_network
 from edgebayes.bundle import PackedHead, read_bundle
 from edgebayes.bundle.packed import PackedLayer
+from tables import print_table
 from timing import time_side_by_side
-from trust_common import print_table
 
 COLUMNS = (
     "Bundle", "Error", "Weights in use", "Maps", "Fraction bits", "Bits stored", "Size",

@@ -15,8 +15,9 @@ from edgebayes.bundle import ArrayInput, Bundle, Dense, Modality, unpacked, writ
 from edgebayes.evaluation import evaluate
 from edgebayes.head import Sampling
 from edgebayes.head.engines import open_engine
+from tables import print_table
 from timing import time_side_by_side
-from trust_common import data_parser, print_table
+from trust_common import data_parser
 
 MODELS = {
     "variational": {},

@@ -12,8 +12,8 @@ import edgebayes as eb
 from edgebayes.bundle import ArrayInput, Bundle, Head, Modality, Trust
 from edgebayes.head.graph_layers import as_graph_head
 from made_up import Problem
+from tables import print_table
 from timing import time_side_by_side
-from trust_common import print_table
 
 NOISE_SEEDS = 4  # a seed gives all rows the same noise, so one alone would be a single trial
 TIMED_ROWS = 32

@@ -8,7 +8,8 @@ from pathlib import Path
 import edgebayes_export as ebx
 from edgebayes.dataset import Example
 from edgebayes.evaluation import Scores, evaluate
-from trust_common import data_parser, mean_and_spread, print_table, write_list
+from tables import print_table
+from trust_common import data_parser, mean_and_spread, write_list
 
 TARGET = 0.94
 FIGURES = {"top1": ("Top-1", ".1%"), "ece": ("ECE", ".3f"), "certain": ("Certain", ".1%")}

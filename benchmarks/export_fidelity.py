@@ -19,6 +19,7 @@ from torch import Tensor, nn
 import edgebayes as eb
 import edgebayes_export as ebx
 from edgebayes_export.nn.outputs import logits_of
+from tables import print_table
 
 IMAGES, PASSES, STEPS = 200, 400, 400
 FEATURES = 16 * 4 * 4
@@ -85,10 +86,10 @@ def sample(module: nn.Module, images: Tensor) -> np.ndarray:
     return torch.stack([one_pass(module, images).softmax(-1) for _ in range(PASSES)], 1).numpy()
 
 
-def differences(passes: np.ndarray, source: np.ndarray) -> str:
+def differences(passes: np.ndarray, source: np.ndarray) -> tuple[str, str]:
     """The mean total variation between mean probabilities, and the ratio of mean spreads."""
     distance = np.abs(passes.mean(1) - source.mean(1)).sum(-1).mean() / 2
-    return f"{distance:9.4f}{passes.std(1).mean() / source.std(1).mean():8.3f}"
+    return f"{distance:.4f}", f"{passes.std(1).mean() / source.std(1).mean():.2f}"
 
 
 def main() -> None:
@@ -101,8 +102,7 @@ def main() -> None:
     targets = torch.tensor(mnist["y_train"]).long()
     held_out, truth = images[-IMAGES:], targets[-IMAGES:].numpy()
 
-    print(f"{'':28}{'accuracy':>16}{'export':>17}{'source again':>17}")
-    print(f"{'':28}{'source':>8}{'export':>8}" + f"{'mean':>9}{'spread':>8}" * 2)
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name, module in sources().items():
             train(module, images[:-IMAGES], targets[:-IMAGES])
@@ -111,11 +111,10 @@ def main() -> None:
             exported = np.stack([model.sample(input=x)["input"] for x in held_out.numpy()])
             source, again = sample(module, held_out), sample(module, held_out)
             right = [(it.mean(1).argmax(1) == truth).mean() for it in (source, exported)]
-            print(
-                f"{name:28}{right[0]:8.3f}{right[1]:8.3f}"
-                f"{differences(exported, source)}{differences(again, source)}",
-                flush=True,
-            )
+            pairs = zip(differences(exported, source), differences(again, source), strict=True)
+            cells = (f"{export} ({chance})" for export, chance in pairs)
+            rows.append([name, ", ".join(f"{it:.1%}" for it in right), *cells])
+    print_table(["Source", "Accuracy of source and of export", "Distance", "Spread"], rows)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import edgebayes_export as ebx
 from edgebayes.dataset import list_clips
+from tables import print_table
 from time_reversal import across_groups
-from trust_common import data_parser, print_table, write_list
+from trust_common import data_parser, write_list
 
 
 def main() -> None:

@@ -27,6 +27,7 @@ from edgebayes.bundle import (
     write_bundle,
 )
 from edgebayes.head import simd_level
+from tables import print_table
 from timing import time_side_by_side
 
 # ONNX Runtime has no such setting, so under --avx2 it keeps whatever the processor has.
@@ -129,17 +130,13 @@ def measure(case: Case, seconds: float, avx2: bool) -> dict[str, float]:
     return time_side_by_side(contenders, seconds)
 
 
-def report(case: Case, times: dict[str, float], set_apart: str) -> str:
+def report(case: Case, times: dict[str, float], set_apart: str) -> list[str]:
     ours = times["edgebayes"]
     others = {name: time for name, time in times.items() if name != "edgebayes"}
     rest = min(time for name, time in others.items() if name != set_apart)
     ratios = [f"{best / ours:.1f}x" for best in (min(others.values()), rest)]
     microseconds = [f"{time * 1e6:,.{int(time < 1e-4)}f}" for time in times.values()]
-    return table_row(["-".join(map(str, case.widths)), case.note, *microseconds, *ratios])
-
-
-def table_row(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    return ["-".join(map(str, case.widths)), case.note, *microseconds, *ratios]
 
 
 def main() -> None:
@@ -153,12 +150,15 @@ def main() -> None:
     # The one that plays by other rules: it cannot be capped, or it may compute in bfloat16.
     set_apart = "onnxruntime" if arguments.avx2 else "openvino default"
     print(f"Microseconds a call. SIMD level: {simd_level()}.\n")
-    for case in MAIN_CASES if arguments.main else MAIN_CASES + OTHER_CASES:
-        times = measure(case, 4 if case in MAIN_CASES else 1.5, arguments.avx2)
-        if case is MAIN_CASES[0]:
-            header = ["Head", "Case", *times, "lead", f"lead without {set_apart}"]
-            print(table_row(header), table_row(["---"] * len(header)), sep="\n")
-        print(report(case, times, set_apart), flush=True)
+    timed = (
+        (case, measure(case, 4 if case in MAIN_CASES else 1.5, arguments.avx2))
+        for case in (MAIN_CASES if arguments.main else MAIN_CASES + OTHER_CASES)
+    )
+    first = next(timed)  # it names the contenders
+    print_table(
+        ["Head", "Case", *first[1], "lead", f"lead without {set_apart}"],
+        (report(case, times, set_apart) for case, times in itertools.chain([first], timed)),
+    )
 
 
 if __name__ == "__main__":

@@ -23,7 +23,8 @@ from edgebayes.bundle import (
 )
 from edgebayes.head import NativeEngine, Sampling, simd_level
 from edgebayes.head.graph_engine import GraphEngine
-from head import Case, make_head, table_row, through_edgebayes
+from head import Case, make_head, through_edgebayes
+from tables import print_table
 from timing import time_side_by_side
 
 LENET300 = (784, 300, 100, 10)
@@ -84,10 +85,6 @@ def predicting(head: LayerHead, rows: Floats, seed: int | None) -> Callable[[], 
     modality = Modality(ArrayInput((head.features,)), head)
     bundle = Bundle(tuple("0123456789"), {"input": modality})
     return through_edgebayes(eb.Model(bundle, seed=seed, threads=1), rows)
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    print(*map(table_row, [header, ["---"] * len(header), *rows]), "", sep="\n")
 
 
 def time_perceptrons() -> None:

@@ -18,8 +18,8 @@ import numpy as np
 import edgebayes as eb
 from interfaces_jobs import FEATURES, Job, Workshop
 from processes import Cost, compile_sources, run_forked, run_python
+from tables import print_table
 from timing import time_side_by_side
-from trust_common import print_table
 
 # As (classes, clips).
 SIZES = ((2, 100), (2, 1000), (100, 1000))

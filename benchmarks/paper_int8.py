@@ -24,6 +24,7 @@ from edgebayes_export.demo.rendering import film_training_clips
 from edgebayes_export.exporting import build_bundle
 from edgebayes_export.int8 import quantize_bundle
 from edgebayes_export.nn import VariationalLinear
+from tables import print_table
 from timing import time_side_by_side
 
 CLASSES, SAMPLES, FRAMES, RATE, TARGET = 54, 40, 16, 16_000, 3
@@ -83,9 +84,9 @@ def main() -> None:
         seconds=15,
     )
     baseline = min(times["torch"], times["torch, channels last"])
-    print(f"One window of video and audio, T = {SAMPLES}, threads = {threads}")
-    for contender, seconds in times.items():
-        print(f"  {contender:24}{1e3 * seconds:8.1f} ms{baseline / seconds:7.1f}x")
+    print(f"One window of video and audio. T = {SAMPLES}, threads = {threads}.\n")
+    rows = ([name, f"{1e3 * it:.0f}", f"{baseline / it:.1f}x"] for name, it in times.items())
+    print_table(["", "ms", ""], rows)
     outcome = "met" if baseline >= TARGET * times["edgebayes, INT8"] else "MISSED"
     print(f"The target of {TARGET}x the faster torch is {outcome}.")
 

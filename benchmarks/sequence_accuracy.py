@@ -19,7 +19,8 @@ from sequence_data import (
     utd_inertial,
     utd_skeletons,
 )
-from trust_common import data_parser, print_table
+from tables import print_table
+from trust_common import data_parser
 
 # Chosen with --training, and the same for all four data sets. Everything else is a default.
 SETTINGS = {"mixtures": 3}

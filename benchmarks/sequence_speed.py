@@ -14,8 +14,9 @@ import edgebayes as eb
 from edgebayes.assembly import bundle_classifiers
 from edgebayes.sequence import SequenceClassifier, SequenceScorer, SkeletonFeatures
 from sequence_data import Actions, masked, utd_inertial, utd_skeletons
+from tables import print_table
 from timing import time_side_by_side
-from trust_common import data_parser, print_table
+from trust_common import data_parser
 
 STATES, ITERATIONS = 12, 10
 

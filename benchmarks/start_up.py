@@ -4,7 +4,7 @@ import argparse
 
 from edgebayes.cli import main as commands
 from processes import compile_sources, run_python
-from trust_common import print_table
+from tables import print_table
 
 PREDICT = "import sys, edgebayes; edgebayes.load(sys.argv[1]).predict(sys.argv[2])"
 LIBRARIES = "import av, cv2, numpy, openvino, soxr"

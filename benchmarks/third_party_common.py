@@ -12,7 +12,7 @@ from edgebayes.dataset import label_indices, list_clips
 from edgebayes.evaluation import Scores
 from edgebayes_export import fit_laplace
 from edgebayes_export.laplace.last_layer import keep_classes
-from trust_common import print_table
+from tables import print_table
 
 
 def own_classifier_variants(classifier: Bundle, clips: Path, work: Path) -> dict[str, Path]:

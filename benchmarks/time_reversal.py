@@ -18,7 +18,8 @@ from edgebayes.evaluation import Estimate, evaluate
 from edgebayes.features.motion import block_sizes
 from edgebayes.media import open_clip, write_clip
 from edgebayes_export.training import pipeline
-from trust_common import data_parser, print_table, write_list
+from tables import print_table
+from trust_common import data_parser, write_list
 
 # Which of the appearance, trend and motion blocks the head gets.
 VARIANTS = {

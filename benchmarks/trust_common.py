@@ -1,8 +1,7 @@
-"""What the accuracy benchmarks share: their data folder, lists of clips and printed tables."""
+"""What the accuracy benchmarks share: their data folder, lists of clips, and means over runs."""
 
 import argparse
 import csv
-import itertools
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -34,10 +33,3 @@ def mean_and_spread(values: Sequence[float], spec: str) -> str:
     """The mean, and the standard deviation where there are several values."""
     mean = format(statistics.fmean(values), spec)
     return f"{mean} ± {statistics.stdev(values):{spec}}" if len(values) > 1 else mean
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """As Markdown, ready for the docs."""
-    for row in itertools.chain([header, ["---"] * len(header)], rows):
-        print(f"| {' | '.join(row)} |", flush=True)
-    print()

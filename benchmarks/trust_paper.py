@@ -10,7 +10,8 @@ from msgspec.structs import replace
 import edgebayes_export as ebx
 from edgebayes.bundle import Bundle, Trust, write_bundle
 from edgebayes.evaluation import Scores, evaluate
-from trust_common import data_parser, mean_and_spread, print_table
+from tables import print_table
+from trust_common import data_parser, mean_and_spread
 
 RAW = "deterministic, raw"
 METHODS = ("deterministic", "dropout", "variational")

@@ -10,7 +10,8 @@ import numpy as np
 import edgebayes_export as ebx
 from edgebayes.dataset import Example, list_clips
 from edgebayes.evaluation import Evaluation, evaluate
-from trust_common import data_parser, print_table, write_list
+from tables import print_table
+from trust_common import data_parser, write_list
 
 LEFT_OUT = ("Archery", "BabyCrawling")
 FEW_CLIPS = 10
