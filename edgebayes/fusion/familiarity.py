@@ -85,4 +85,4 @@ class NoveltyMeter:
 
 
 def _log_root(squares: Floats) -> Floats:
-    return 0.5 * np.log(np.maximum(squares, 1e-8))
+    return np.asarray(0.5 * np.log(np.maximum(squares, 1e-8)), np.float32)
