@@ -26,6 +26,10 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 import openvino as ov
 
+# OpenVINO builds its tables of NumPy's types on first use, and gives up the GIL while it holds
+# their lock. Two threads whose first calls meet would wait for each other for ever.
+_ = ov.Tensor(np.zeros(1, np.float32), shared_memory=True).data
+
 __all__ = ["CompiledGraph", "available_devices", "last_line", "ov", "read_graph", "store_graph"]
 
 # On the CPU, the cache saves time for each operation and costs time for each weight.

@@ -51,3 +51,23 @@ def test_inspecting_compiles_and_decodes_nothing(toy_files):
 def test_evaluating_fits_nothing(tmp_path):
     model, clips = write_model(tmp_path / "m.ebm", "ab"), write_examples(tmp_path / "x", "ab", 10)
     assert not imported_by_command("evaluate", model, clips) & FOR_FITTING
+
+
+# Slow imports hold the first thread inside OpenVINO's set-up until the second gets there.
+FIRST_CALLS_AT_ONCE = """
+import builtins, threading, time
+import numpy as np
+from edgebayes.compute import CompiledGraph, ov, store_graph
+
+x = ov.opset13.parameter([1], ov.Type.f32)
+graphs = [CompiledGraph(store_graph(ov.Model(ov.opset13.relu(x), [x]))) for _ in range(2)]
+real = builtins.__import__
+builtins.__import__ = lambda *a, **k: time.sleep(0.05) or real(*a, **k)
+threads = [threading.Thread(target=it, args=[np.zeros(1, np.float32)]) for it in graphs]
+for step in (threading.Thread.start, threading.Thread.join):
+    list(map(step, threads))
+"""
+
+
+def test_the_first_calls_of_a_process_may_come_from_two_threads_at_once():
+    subprocess.run([sys.executable, "-c", FIRST_CALLS_AT_ONCE], check=True, timeout=60)
