@@ -1,14 +1,16 @@
 """Time and memory of `stream` and `predict` on short and long files, beside their floors.
 
 python benchmarks/streaming_scaling.py M.ebm DATA           1x and 10x, at 240p and 4K
-python benchmarks/streaming_scaling.py M.ebm DATA --hour    an hour at 240p
+python benchmarks/streaming_scaling.py M.ebm DATA --hour    `stream` on an hour at 240p
 """
 
 import argparse
-import resource
+import re
 import time
+import timeit
 from collections import deque
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -20,7 +22,6 @@ from edgebayes.compute import CompiledGraph
 from edgebayes.cores import available_cores
 from edgebayes.media import open_clip
 from streaming_footage import footage
-from timing import time_side_by_side
 
 FILES = [("240p", 1), ("240p", 30), ("240p", 300), ("4K", 1), ("4K", 3), ("4K", 30)]
 
@@ -35,7 +36,8 @@ def measure(bundle: Path, file: Path, warm_up: Path, call: str) -> str:
     else:
         model.predict(file)
     wall, processor = time.perf_counter() - wall, time.process_time() - processor
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # getrusage would count the parent's peak as well.
+    megabytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
     return f"{wall:.2f} s ({processor:.2f}), {megabytes:.0f} MB"
 
 
@@ -49,12 +51,13 @@ def decoding_seconds(file: Path, fps: float) -> float:
 
 def backbone_seconds(bundle: Bundle) -> dict[str, float]:
     """One call of each on one thread, with warm caches."""
-    calls = {}
+    seconds = {}
     for name, modality in bundle.modalities.items():
         graph = CompiledGraph(modality.backbone, threads=1)
         ones = np.ones(graph.inputs[0].shape, graph.inputs[0].element_type.to_dtype())
-        calls[name] = lambda graph=graph, ones=ones: graph(ones)
-    return time_side_by_side(calls, seconds=1)
+        call = partial(graph, ones)
+        seconds[name] = min(timeit.repeat(call, timer=time.process_time, repeat=30, number=1))
+    return seconds
 
 
 def main() -> None:
@@ -74,6 +77,8 @@ def main() -> None:
             file = footage(options.data, kind, seconds)
             stream, predict = (
                 pool.submit(measure, options.bundle, file, warm_up, call).result()
+                if call == "stream" or not options.hour
+                else "not run"
                 for call in ("stream", "predict")
             )
             frames, rest = seconds * video.fps / video.stride, max(seconds - windowing.length, 0)

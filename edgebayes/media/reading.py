@@ -15,6 +15,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
+from edgebayes.cores import available_cores
 from edgebayes.errors import InputError, MediaError
 from edgebayes.files import StrPath
 from edgebayes.media.arrays import as_mono
@@ -23,6 +24,7 @@ from edgebayes.media.timed import LONGEST_PAUSE, Clip, Frame, Pixels, Sound
 
 _LAST_FRAME_SECONDS = 0.25  # how far a track's stated end may lie beyond its last frame
 _CLOCK_RESET = 0.5  # seconds; a longer step back is the joint between two recordings
+_MOST_THREADS = 16  # as FFmpeg advises
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would render these as video
 _TURNS = {
     90: cv2.ROTATE_90_COUNTERCLOCKWISE,
@@ -167,7 +169,9 @@ def _frames(
         return np.asarray(pixels if turn is None else cv2.rotate(pixels, turn), np.uint8)
 
     if (decoder := stream.codec_context) is not None:
-        decoder.thread_type, decoder.thread_count = "AUTO", threads or 0
+        # A skipped frame takes up a thread's turn too, so FFmpeg's number would leave cores idle.
+        plenty = min(2 * (available_cores() + 1), _MOST_THREADS) if rates else 0
+        decoder.thread_type, decoder.thread_count = "AUTO", threads or plenty
     with _decoding(path):
         for time, end, frame in _decode(stream, origin, rates):
             yield Frame(time, end, partial(upright, frame))
