@@ -21,6 +21,7 @@ from edgebayes.compute import cpu_precision
 from edgebayes.cores import available_cores
 from streaming_footage import footage
 from streaming_peers import OpenVinoScripts, Script, decode_only, torch_script
+from tables import print_table
 
 SECONDS = {"240p": 32, "1080p": 16, "4K": 8, "1080p, still": 16}
 OURS = "edgebayes"
@@ -78,26 +79,24 @@ def race(scripts: dict[str, Script], file: Path) -> dict[str, Runs]:
 
 
 def print_times(title: str, races: dict[str, dict[str, Runs]], clock: str) -> None:
-    print(f"\n| {title} | {' | '.join(races)} |\n|---|{'---|' * len(races)}")
-    for name in next(iter(races.values())):
-        cells = []
-        for kind, runs in races.items():
-            best, own = (min(getattr(runs[it], clock)) for it in (name, OURS))
-            ratio = f" ({best / own:.2f}x)" * (name != OURS)
-            cells.append(f"{1e3 * best / SECONDS[kind]:.0f}{ratio}")
-        print(f"| {name} | {' | '.join(cells)} |")
+    def cell(name: str, kind: str) -> str:
+        best, own = (min(getattr(races[kind][it], clock)) for it in (name, OURS))
+        return f"{1e3 * best / SECONDS[kind]:.0f}" + f" ({best / own:.2f}x)" * (name != OURS)
+
+    names = next(iter(races.values()))
+    print_table([title, *races], ([it, *(cell(it, kind) for kind in races)] for it in names))
 
 
 def print_agreement(races: dict[str, dict[str, Runs]]) -> None:
-    print(f"\n| Windows with our label | {' | '.join(races)} |\n|---|{'---|' * len(races)}")
-    for name in list(next(iter(races.values())))[1:-1]:
-        cells = []
-        for runs in races.values():
-            own, theirs = runs[OURS].labels, runs[name].labels
-            # edgebayes adds a last window that ends with the file, if that is between two hops.
-            assert len(own) - len(theirs) in (0, 1), f"{name} has other windows"
-            cells.append(f"{np.equal(own[: len(theirs)], theirs).sum()} of {len(theirs)}")
-        print(f"| {name} | {' | '.join(cells)} |")
+    def cell(name: str, kind: str) -> str:
+        own, theirs = races[kind][OURS].labels, races[kind][name].labels
+        # edgebayes adds a last window that ends with the file, if that is between two hops.
+        assert len(own) - len(theirs) in (0, 1), f"{name} has other windows in {kind}"
+        return f"{np.equal(own[: len(theirs)], theirs).sum()} of {len(theirs)}"
+
+    _, *peers, _ = next(iter(races.values()))
+    rows = ([it, *(cell(it, kind) for kind in races)] for it in peers)
+    print_table(["Windows with our label", *races], rows)
 
 
 def main() -> None:
@@ -110,7 +109,7 @@ def main() -> None:
     for script in scripts.values():
         script(footage(options.data, "240p", 4))
     races = {it: race(scripts, footage(options.data, it, SECONDS[it])) for it in options.kinds}
-    print(f"{available_cores()} cores. OpenVINO's default precision is {cpu_precision()}.")
+    print(f"{available_cores()} cores. OpenVINO's default precision is {cpu_precision()}.\n")
     print_times("ms for a second of video", races, "wall")
     print_times("Processor ms for a second of video", races, "processor")
     print_agreement(races)

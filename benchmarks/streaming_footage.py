@@ -26,7 +26,9 @@ KINDS = {
     "1080p": Kind(8, "fps=30,scale=1920:1080,noise=alls=5:allf=t", "-b:v 5M"),
     "4K": Kind(4, "fps=30,scale=3840:2160,noise=alls=5:allf=t", "-b:v 15M"),
     "1080p, still": Kind(
-        8, "trim=end_frame=1,scale=1920:1080,loop=-1:1,setpts=N/30/TB,noise=alls=3:allf=t", "-r 30"
+        8,
+        "trim=end_frame=1,scale=1920:1080,loop=-1:1,setpts=N/30/TB,noise=alls=5:allf=t",
+        "-r 30 -b:v 2M",
     ),
 }
 

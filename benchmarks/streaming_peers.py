@@ -55,8 +55,8 @@ def excerpts(bundle: Bundle, path: Path) -> Iterator[Excerpt]:
     slots = heard = 0
     with av.open(path) as container:
         container.streams.video[0].thread_type = "AUTO"
-        for frame in container.decode(video=0, audio=0):
-            if isinstance(frame, av.AudioFrame):
+        for frame in itertools.chain(container.decode(video=0, audio=0), [None]):
+            if not isinstance(frame, av.VideoFrame):  # None drains the resampler
                 for part in resampler.resample(frame):
                     sounds.append(part.to_ndarray()[0])
                     heard += part.samples

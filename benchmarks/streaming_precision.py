@@ -19,6 +19,7 @@ from edgebayes.bundle import read_bundle
 from edgebayes.compute import allow_bfloat16, cpu_precision
 from edgebayes.features import MISSING, Window
 from streaming_footage import footage
+from tables import print_table
 
 
 def judged(model: eb.Model, windows: list[Window], **others: list[Window] | None) -> list:
@@ -32,7 +33,7 @@ def judged(model: eb.Model, windows: list[Window], **others: list[Window] | None
     return [model.judge([window]) for window in windows]
 
 
-def print_row(title: str, before: list[eb.Prediction], after: list[eb.Prediction]) -> None:
+def changes(title: str, before: list[eb.Prediction], after: list[eb.Prediction]) -> list[str]:
     def familiarities(prediction: eb.Prediction) -> list[float]:
         return [it.familiarity or 0 for it in prediction.modalities.values()]
 
@@ -40,11 +41,13 @@ def print_row(title: str, before: list[eb.Prediction], after: list[eb.Prediction
         return np.abs(np.subtract(list(map(measure, before)), list(map(measure, after)))).max()
 
     pairs = list(zip(before, after, strict=True))
-    print(
-        f"| {title} | {largest(lambda it: it.probabilities):.3f} | {largest(familiarities):.3f} "
-        f"| {sum(a.label != b.label for a, b in pairs)} "
-        f"| {sum(a.certain != b.certain for a, b in pairs)} |"
-    )
+    return [
+        title,
+        f"{largest(lambda it: it.probabilities):.3f}",
+        f"{largest(familiarities):.3f}",
+        str(sum(a.label != b.label for a, b in pairs)),
+        str(sum(a.certain != b.certain for a, b in pairs)),
+    ]
 
 
 def main() -> None:
@@ -66,13 +69,16 @@ def main() -> None:
         for it in (model, eb.Model(structs.replace(bundle, modalities=tolerant)))
     )
     both, unseen = judged(model, exact), judged(model, exact, video=None)
-    print(f"| In {len(exact)} windows | Probability | Familiarity | Labels | `certain` |")
-    print("|---|---|---|---|---|")
-    print_row("Another seed", both, judged(reseeded, exact))
-    print_row("Video in bfloat16", both, judged(model, exact, video=rough))
-    print_row("Audio in bfloat16", both, judged(model, exact, audio=rough))
-    print_row("No video: another seed", unseen, judged(reseeded, exact, video=None))
-    print_row("No video: audio in bfloat16", unseen, judged(model, rough, video=None))
+    rows = [
+        changes("Another seed", both, judged(reseeded, exact)),
+        changes("Video in bfloat16", both, judged(model, exact, video=rough)),
+        changes("Audio in bfloat16", both, judged(model, exact, audio=rough)),
+        changes("No video: another seed", unseen, judged(reseeded, exact, video=None)),
+        changes("No video: audio in bfloat16", unseen, judged(model, rough, video=None)),
+    ]
+    print_table(
+        [f"In {len(exact)} windows", "Probability", "Familiarity", "Labels", "`certain`"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from edgebayes.compute import CompiledGraph
 from edgebayes.cores import available_cores
 from edgebayes.media import open_clip
 from streaming_footage import footage
+from tables import print_table
 
 FILES = [("240p", 1), ("240p", 30), ("240p", 300), ("4K", 1), ("4K", 3), ("4K", 30)]
 
@@ -69,25 +70,23 @@ def main() -> None:
     bundle, warm_up = read_bundle(options.bundle), footage(options.data, "240p", 1)
     video, windowing = bundle.modalities["video"].input, bundle.windowing
     once = backbone_seconds(bundle)
-    print(f"{available_cores()} cores. In brackets and in the floors: seconds of processor time.\n")
-    print("| File | `stream` | `predict` | Decoding alone | Backbones alone: `stream`, `predict` |")
-    print("|---|---|---|---|---|")
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for kind, seconds in [("240p", 3600)] if options.hour else FILES:
-            file = footage(options.data, kind, seconds)
-            stream, predict = (
-                pool.submit(measure, options.bundle, file, warm_up, call).result()
-                if call == "stream" or not options.hour
-                else "not run"
-                for call in ("stream", "predict")
-            )
-            frames, rest = seconds * video.fps / video.stride, max(seconds - windowing.length, 0)
-            floors = (
-                f"{frames * once['video'] + (1 + rest // hop) * once['audio']:.2f}"
-                for hop in (windowing.hop, windowing.length / 2)
-            )
-            cells = stream, predict, f"{decoding_seconds(file, video.fps):.2f}", ", ".join(floors)
-            print(f"| {kind}, {seconds} s | {' | '.join(cells)} |", flush=True)
+    hops = {"stream": windowing.hop} | ({} if options.hour else {"predict": windowing.length / 2})
+
+    def row(kind: str, seconds: int) -> list[str]:
+        file = footage(options.data, kind, seconds)
+        cells = [f"{kind}, {seconds} s", f"{decoding_seconds(file, video.fps):.2f}"]
+        for call, hop in hops.items():
+            windows = 1 + max(seconds - windowing.length, 0) // hop
+            floor = seconds * video.fps / video.stride * once["video"] + windows * once["audio"]
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                measured = pool.submit(measure, options.bundle, file, warm_up, call).result()
+            cells += [measured, f"{floor:.2f}"]
+        return cells
+
+    print(f"{available_cores()} cores. In brackets and in the floors: processor seconds.\n")
+    columns = [title for call in hops for title in (f"`{call}`", "Its backbones alone")]
+    files = [("240p", 3600)] if options.hour else FILES
+    print_table(["File", "Decoding alone", *columns], (row(*file) for file in files))
 
 
 if __name__ == "__main__":

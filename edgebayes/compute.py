@@ -30,7 +30,17 @@ import openvino as ov
 # their lock. Two threads whose first calls meet would wait for each other for ever.
 _ = ov.Tensor(np.zeros(1, np.float32), shared_memory=True).data
 
-__all__ = ["CompiledGraph", "available_devices", "last_line", "ov", "read_graph", "store_graph"]
+__all__ = [
+    "CompiledGraph",
+    "available_devices",
+    "last_line",
+    "ops",
+    "ov",
+    "read_graph",
+    "store_graph",
+]
+
+ops = ov.opset13
 
 # On the CPU, the cache saves time for each operation and costs time for each weight.
 _LEAST_CACHED_XML_BYTES = 2**16

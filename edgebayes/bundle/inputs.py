@@ -40,6 +40,9 @@ class VideoInput(Record, frozen=True, tag="video"):
         require(0 < self.fps <= 240, f"the frame rate must lie in (0, 240], got {self.fps}")
         require(self.stride > 0, "the stride must be positive")
 
+    def frames_in(self, seconds: float) -> int:
+        return max(1, round(self.fps * seconds))
+
 
 class AudioInput(Record, frozen=True, tag="audio"):
     """A window of mono sound in -1..1, as float32 (1, samples).

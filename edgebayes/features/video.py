@@ -54,7 +54,7 @@ class VideoEncoder:
         self, spec: VideoInput, backbone: Graph, seconds: float, device: str, threads: int | None
     ) -> None:
         self.spec = spec
-        self._frames = max(1, round(spec.fps * seconds))
+        self._frames = spec.frames_in(seconds)
         self._backbone = CompiledGraph(backbone, device, threads)
 
     def track(self) -> "VideoTrack":

@@ -68,6 +68,14 @@ def slide_ahead(
         raise failure
 
 
+def last_span(windowing: Windowing, given: int, reached: float) -> tuple[float, float] | None:
+    """The window that ends with a feed at `reached` seconds, if the `given` ones leave it any."""
+    covered = (given - 1) * windowing.hop + windowing.length
+    if given and reached <= covered + _SLACK:
+        return None
+    return max(0.0, reached - windowing.length), reached
+
+
 def _spans(
     tracks: Mapping[str, Track], feeds: Feeds, windowing: Windowing
 ) -> Iterator[tuple[float, float]]:
@@ -87,8 +95,8 @@ def _spans(
         end = start + windowing.length
         reached = read_until(end)
         if reached < end - 1e-6:
-            if index == 0 or reached > end - windowing.hop + _SLACK:
-                yield max(0.0, reached - windowing.length), reached
+            if span := last_span(windowing, index, reached):
+                yield span
             return
         yield start, end
 

@@ -20,9 +20,7 @@ from edgebayes.bundle import (
     unpacked,
 )
 from edgebayes.bundle.graph_head import GraphHead, Noise
-from edgebayes.compute import ov, store_graph
-
-ops = ov.opset13
+from edgebayes.compute import ops, ov, store_graph
 
 MAX_PASSES = 256
 _VALUES_AT_ONCE = 2**26

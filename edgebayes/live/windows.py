@@ -9,6 +9,7 @@ from edgebayes.features import MISSING, Extractor, Window
 from edgebayes.features.audio import AudioEncoder
 from edgebayes.features.sequence import SequenceEncoder
 from edgebayes.features.video import VideoEncoder
+from edgebayes.features.windows import last_span
 from edgebayes.live.capture import Capture, Inlet, Source
 from edgebayes.live.channel import Channel
 
@@ -20,7 +21,6 @@ _KINDS: dict[type, str] = {
 _GRACE = 0.2  # seconds that a window waits for a sensor that is running late
 _POLL = 0.004
 _HEAD_START = 0.4  # of a hop; by then a window's frames have come, at the default rate
-_PADDING = 0.1  # seconds at the end of a file that earn no window of their own
 
 
 def names_a_source(values: Iterable[object]) -> bool:
@@ -53,6 +53,7 @@ class LiveWindows:
             name: Inlet(kinds[name], source) for name, source in _assign(kinds, sources, named)
         }
         self._absent = dict.fromkeys(extractor.names, MISSING)
+        self._windowing = extractor.windowing
         self._length, self._hop = extractor.windowing.length, extractor.windowing.hop
         self._channels = {
             name: Channel(inlet, extractor.media[name].track, extractor.windowing)
@@ -88,9 +89,9 @@ class LiveWindows:
         self._wait_for(end)
         if self._is_finished() and (reached := self._reached()) < end - 1e-6:
             self._ended = True
-            if not reached or (self._index and reached <= end - self._hop + _PADDING):
+            if not reached or not (span := last_span(self._windowing, self._index, reached)):
                 raise StopIteration
-            start, end = max(0.0, reached - self._length), reached
+            start, end = span
         self._index += 1
         seen = {name: channel.observe(start, end) for name, channel in self._channels.items()}
         return Window(round(start, 6), round(end, 6), self._absent | seen)

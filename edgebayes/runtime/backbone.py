@@ -22,7 +22,7 @@ def open_backbone(
         case ArrayInput():
             given = (1, *spec.shape), spec.dtype
         case VideoInput():
-            frames = () if spec.per_frame else (max(1, round(spec.fps * seconds)),)
+            frames = () if spec.per_frame else (spec.frames_in(seconds),)
             given = (1, *frames, spec.height, spec.width, 3), "uint8"
         case AudioInput():
             given = (1, round(spec.sample_rate * seconds)), "float32"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgebayes.bundle import ArrayInput, AudioInput, Graph, Input, VideoInput
-from edgebayes.compute import ov
+from edgebayes.compute import ops, ov
 from edgebayes.errors import ExportError, InputError
 from edgebayes_export.backbones.pretrained import per_frame_input
 from edgebayes_export.backbones.reading import Network
@@ -14,7 +14,6 @@ from edgebayes_export.backbones.surgery import (
     Cut,
     cut_classifier,
     feed,
-    ops,
     split_at,
     store_reproducibly,
 )

@@ -11,14 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from edgebayes.bundle import AudioInput, Graph, VideoInput
+from edgebayes.caches import read_entry, write_entry
 from edgebayes.compute import CompiledGraph, allow_bfloat16, ov, read_graph, store_graph
 from edgebayes.errors import ExportError, InputError
-from edgebayes.files import cache_folder, replacing
+from edgebayes.files import cache_folder
 
 DEFAULT_VIDEO_BACKBONE = "timm/efficientnet_b0.ra_in1k"
 DEFAULT_AUDIO_BACKBONE = "openai/whisper-tiny"
 
-# By benchmarks/streaming_precision.py. EfficientNet is not: its probabilities move by up to 0.08.
+# By benchmarks/streaming_precision.py. EfficientNet is not: bfloat16 changes its decisions.
 _SAFE_IN_BFLOAT16 = {"openai/whisper-tiny"}
 
 _WHISPER_RATE = 16_000
@@ -95,8 +96,7 @@ def _cached(key: str, build: Callable[[], list[Graph]]) -> list[Graph]:
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     digest = hashlib.sha256(f"{key} {ov.__version__}".encode() + sources).hexdigest()[:24]
     entry = cache_folder("backbones") / digest
-    if not entry.exists():
-        parts = [(graph.xml, graph.weights) for graph in build()]
-        with replacing(entry) as partial:
-            partial.write_bytes(msgspec.msgpack.encode(parts))
-    return [Graph(*part) for part in msgspec.msgpack.decode(entry.read_bytes())]
+    if (stored := read_entry(entry)) is None:
+        stored = msgspec.msgpack.encode([(graph.xml, graph.weights) for graph in build()])
+        write_entry(entry, stored)
+    return [Graph(*part) for part in msgspec.msgpack.decode(stored)]

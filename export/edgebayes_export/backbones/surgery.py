@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgebayes.bundle import Dense, Graph
-from edgebayes.compute import CompiledGraph, ov, store_graph
+from edgebayes.compute import CompiledGraph, ops, ov, store_graph
 from edgebayes_export.importing.folding import fold_constants
-
-ops = ov.opset13
 
 _CHANNEL_AXES = {"MatMul": -1, "Convolution": 1}
 _ARITHMETIC = {"Add", "Subtract", "Multiply", "Divide", "BatchNormInference"}

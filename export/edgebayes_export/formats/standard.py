@@ -8,12 +8,12 @@ import numpy as np
 
 from edgebayes.bundle import ArrayInput, AudioInput, Bundle, Floats, Graph, Modality, VideoInput
 from edgebayes.bundle.graph_head import GraphHead, Noise
-from edgebayes.compute import ov, read_graph
+from edgebayes.compute import ops, ov, read_graph
 from edgebayes.errors import ExportError
 from edgebayes.features import motion
 from edgebayes.head import Sampling, draw_uniform
 from edgebayes.head.graph_engine import batch_passes
-from edgebayes.head.graph_layers import as_graph_head, ops, reshape
+from edgebayes.head.graph_layers import as_graph_head, reshape
 from edgebayes.head.graph_noise import draw_noise
 from edgebayes_export.importing.folding import fold_constants
 
@@ -62,7 +62,7 @@ def _features(name: str, modality: Modality, seconds: float, parameters: list[ov
         x = ops.subtract(x, offset)  # as the runtime does
         graphs.insert(0, spec.front_end)
     elif isinstance(spec, VideoInput):
-        frames = max(1, round(spec.fps * seconds))
+        frames = spec.frames_in(seconds)
         x = _parameter(parameters, name, [1, frames, spec.height, spec.width, 3], "uint8")
     else:
         raise ExportError(

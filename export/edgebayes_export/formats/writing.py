@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgebayes.bundle import Bundle, Floats, Graph
-from edgebayes.compute import CompiledGraph, forbid_bfloat16, ov, read_graph, store_graph
+from edgebayes.compute import CompiledGraph, forbid_bfloat16, ops, ov, read_graph, store_graph
 from edgebayes.errors import ExportError, InputError
 from edgebayes.features import Extractor, motion
 from edgebayes.files import StrPath, check_writable, replacing
 from edgebayes.head import Sampling
 from edgebayes.head.graph_engine import GraphEngine
-from edgebayes.head.graph_layers import ops, reshape
+from edgebayes.head.graph_layers import reshape
 from edgebayes_export.formats.standard import MEASURES, draw_inputs, standard_graph
 
 _TOLERANCE = 1e-3  # in probability and in nats

@@ -16,11 +16,11 @@ from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 from numpy.typing import NDArray
 
 from edgebayes.bundle import ArrayInput, Graph, Modality
-from edgebayes.compute import CompiledGraph, last_line, ov, read_graph
+from edgebayes.compute import CompiledGraph, last_line, ops, ov, read_graph
 from edgebayes.dataset import Example
 from edgebayes.errors import ExportError
 from edgebayes.features import Extractor
-from edgebayes_export.backbones.surgery import ops, store_reproducibly
+from edgebayes_export.backbones.surgery import store_reproducibly
 
 _INPUTS = 128
 _CLIPS = 64

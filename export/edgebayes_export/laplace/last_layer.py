@@ -5,11 +5,11 @@ from msgspec.structs import replace
 
 from edgebayes.bundle import Affine, ArrayInput, Bundle, Dense, LayerHead, Modality
 from edgebayes.bundle.layers import draws_noise
-from edgebayes.compute import ov, read_graph
+from edgebayes.compute import ops, ov, read_graph
 from edgebayes.errors import ExportError
 from edgebayes.fusion.evidence import Indices
 from edgebayes.head.graph_layers import as_graph_head
-from edgebayes_export.backbones.surgery import feed, ops, store_reproducibly
+from edgebayes_export.backbones.surgery import feed, store_reproducibly
 
 MAX_WIDTH = 8192  # of features and of classes; each Kronecker factor is a square matrix
 

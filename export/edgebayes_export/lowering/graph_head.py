@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from edgebayes.bundle import Dense, Floats, Graph
 from edgebayes.bundle.graph_head import GraphHead, Noise
-from edgebayes.compute import CompiledGraph, ov, store_graph
+from edgebayes.compute import CompiledGraph, ops, ov, store_graph
 from edgebayes.errors import EdgeBayesError, ExportError
 from edgebayes.head.graph_engine import batch_passes
-from edgebayes.head.graph_layers import MAX_PASSES, NoiseInputs, ops, reshape, sample_dense
+from edgebayes.head.graph_layers import MAX_PASSES, NoiseInputs, reshape, sample_dense
 from edgebayes.head.graph_noise import draw_noise
 from edgebayes_export.lowering.patterns import RESHAPES, Patterns, descendants, identity, size
 

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from edgebayes.bundle import Floats, Graph, Input, VideoInput, Windowing
-from edgebayes.compute import CompiledGraph, ov, read_graph, store_graph
+from edgebayes.compute import CompiledGraph, ops, ov, read_graph, store_graph
 from edgebayes.dataset import Example
 from edgebayes.features import Extractor
 from edgebayes.features.motion import block_sizes
 from edgebayes.fusion.evidence import Indices
-from edgebayes_export.backbones.surgery import ops
 from edgebayes_export.training.tuning.splitting import Split
 
 _INPUTS_AT_ONCE = 8
