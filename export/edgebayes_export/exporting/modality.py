@@ -61,7 +61,7 @@ def _describe_input(
     # A model of single images is not troubled by a still scene.
     moving = given.layout != "CHW"
     video = VideoInput(given.height, given.width, given.fps, False, given.fit, moving)
-    frames = given.frames_in(windowing.length)
+    frames = video.frames_in(windowing.length)
     if frames > 1 and not moving:
         raise InputError(f"The layout CHW takes one frame, but fps times window gives {frames}.")
     size = (1, frames, given.height, given.width, 3)
