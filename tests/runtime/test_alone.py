@@ -8,10 +8,10 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
 
 import edgebayes
 import edgebayes_export
+from dependencies import link_requirements
 
 # strace would show more, but every library here that could phone home does it from Python.
 WATCHED = """
@@ -25,21 +25,11 @@ main()
 """
 
 
-def required_by(name):
-    for requirement in map(Requirement, metadata.requires(name) or ()):
-        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
-            yield requirement.name
-            yield from required_by(requirement.name)
-
-
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Runs the command with links to those packages as the whole of its site-packages."""
     site, home = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("home")
-    for distribution in map(metadata.distribution, set(required_by("edgebayes"))):
-        for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
-            if not (site / top).exists():
-                (site / top).symlink_to(distribution.locate_file(top))
+    link_requirements(site, metadata.distribution("edgebayes"))
     (site / "edgebayes_export").symlink_to(Path(edgebayes_export.__file__).parent)
     source = Path(edgebayes.__file__).parent
     own = {file.relative_to(source): file for file in source.rglob("*.py")}
