@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import math
 import os
 import queue
 import re
@@ -47,6 +48,8 @@ _LEAST_CACHED_XML_BYTES = 2**16
 _MOST_CACHED_WEIGHTS_PER_XML_BYTE = 150
 
 _MOST_BYTES_IN_COPIES = 2**27
+
+MAX_TENSOR_VALUES = 2**28
 
 _TOLERANCE = "edgebayes_tolerates_bfloat16"  # a key among a graph's own notes
 
@@ -191,13 +194,25 @@ def _compile(graph: Graph, device: str, threads: int | None) -> tuple[ov.Compile
         if key and (stored := compiled_cache.recall(key)):
             return _core().import_model(stored, device, settings), True
     try:
-        compiled = _core().compile_model(read_graph(graph), device, settings)
+        compiled = _core().compile_model(_within_limits(read_graph(graph)), device, settings)
     except RuntimeError as error:
         raise DeviceError(f"{device} cannot run this model: {last_line(error)}") from error
     if key:
         with contextlib.suppress(RuntimeError):  # not every device can export
             compiled_cache.remember(key, compiled.export_model().getbuffer())
     return compiled, False
+
+
+def _within_limits(model: ov.Model) -> ov.Model:
+    """A few bytes can describe a tensor of any size, and compiling would allocate it."""
+    for operation in model.get_ops():
+        for shape in (port.partial_shape for port in operation.outputs()):
+            if shape.is_static and math.prod(shape.to_shape()) > MAX_TENSOR_VALUES:
+                raise BundleError(
+                    f"A graph holds a tensor of shape {shape}, "
+                    f"over the limit of {MAX_TENSOR_VALUES:,} values."
+                )
+    return model
 
 
 def _is_worth_caching(graph: Graph, device: str) -> bool:

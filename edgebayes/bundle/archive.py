@@ -18,6 +18,9 @@ from edgebayes.files import StrPath, replacing
 FORMAT_VERSION = 1
 MAX_BUNDLE_BYTES = 2**30
 MAX_MANIFEST_BYTES = 2**24
+# A zip can inflate a thousandfold. Graphs' XML comes to about forty.
+FREE_BYTES = 2**25
+MAX_INFLATION = 100
 
 _SMALL_MEMBER_BYTES = 2**18
 _MANIFEST = "manifest.json"
@@ -69,22 +72,32 @@ def read_bundle(path: StrPath) -> Bundle:
     """Read and check a bundle. Nothing in the file is executed."""
     try:
         with zipfile.ZipFile(Path(path)) as archive:
-            return _unpack(archive)
+            return _unpack(archive, Path(path).stat().st_size)
     except OSError as error:
         cause = error.strerror or str(error)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
-        cause = f"it is truncated, damaged or not a bundle ({error})"
     except (msgspec.MsgspecError, safetensors.SafetensorError) as error:
         cause = f"its contents are not valid ({error})"
     except BundleError as error:
         cause = str(error)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        cause = f"it is truncated, damaged or not a bundle ({error})"
     raise BundleError(f"Cannot load {path}: {cause}.")
 
 
-def _unpack(archive: zipfile.ZipFile) -> Bundle:
+def _unpack(archive: zipfile.ZipFile, file_bytes: int) -> Bundle:
     sizes = {member.filename: member.file_size for member in archive.infolist()}
     require(_MANIFEST in sizes, f"it has no {_MANIFEST}, so it is not a bundle")
     _check_sizes(sizes)
+    require(
+        sum(sizes.values()) <= FREE_BYTES + MAX_INFLATION * file_bytes,
+        f"its {file_bytes:,} bytes would inflate to {sum(sizes.values()):,}",
+    )
+    # zipfile inflates other methods with no regard to the stated size.
+    methods = {member.compress_type for member in archive.infolist()}
+    require(
+        methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED},
+        "it is damaged, or compressed by a method other than deflate",
+    )
 
     def read(name: str) -> bytes:
         require(name in sizes, f"{name} is missing from it")
@@ -101,15 +114,26 @@ def _unpack(archive: zipfile.ZipFile) -> Bundle:
         )
         return content
 
-    tensors = safetensors.numpy.load(read_checked(_TENSORS))
+    tensors = _parse_tensors(read_checked(_TENSORS))
+    fetched: set[str] = set()
 
     def fetch(kind: type, name: object) -> Any:
+        # Each use is copied or compiled, so reuse would let a small file take any amount of memory.
+        require(str(name) not in fetched, f"tensor or graph {name} is used twice")
+        fetched.add(str(name))
         if kind is Graph:
             return Graph(read_checked(f"{name}.xml"), read_checked(f"{name}.bin"))
         require(name in tensors, f"tensor {name} is missing")
         return tensors[str(name)]
 
     return msgspec.convert(manifest.model, Bundle, dec_hook=fetch)
+
+
+def _parse_tensors(content: bytes) -> dict[str, Any]:
+    try:
+        return safetensors.numpy.load(content)
+    except (KeyError, TypeError) as error:
+        raise BundleError(f"a tensor has a type that NumPy lacks ({error})") from error
 
 
 def _parse_manifest(text: bytes) -> _Manifest:

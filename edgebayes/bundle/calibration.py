@@ -53,9 +53,9 @@ class Trust(Record, frozen=True):
     blind_to: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        require(0 < self.temperature < math.inf, "a temperature must be positive")
-        require(0 < self.caution < math.inf, "caution must be positive")
-        require(0 < self.weight < math.inf, "a pooling weight must be positive")
+        for name in ("temperature", "weight", "caution"):
+            value = getattr(self, name)
+            require(1e-30 <= value <= 1e30, f"{name} must be from 1e-30 to 1e30, got {value}")
 
 
 class Levels(Record, frozen=True):
@@ -83,3 +83,7 @@ class Calibration(Record, frozen=True):
     levels: dict[Rule, Levels]
     error_rate: float
     coverage: float
+
+    def __post_init__(self) -> None:
+        for name, value in (("error_rate", self.error_rate), ("coverage", self.coverage)):
+            require(0 < value < 1, f"{name} must lie between 0 and 1, got {value}")

@@ -12,6 +12,8 @@ from edgebayes.bundle.packed import check_expansion
 from edgebayes.bundle.record import Graph, Record, require
 from edgebayes.bundle.sequence import SequenceInput
 
+MAX_MODALITIES = 64  # the limits on a head hold for each, and fusion compares every pair
+
 
 class Modality(Record, frozen=True):
     """One sensor's way from input to logits. With no backbone, the input is the features."""
@@ -44,6 +46,15 @@ class Bundle(Record, frozen=True):
         require(len(self.labels) >= 2, "a model needs at least two labels")
         require(len(set(self.labels)) == len(self.labels), "labels must differ from one another")
         require(self.modalities, "a model needs at least one modality")
+        require(
+            len(self.modalities) <= MAX_MODALITIES,
+            f"a model may have up to {MAX_MODALITIES} modalities, got {len(self.modalities):,}",
+        )
+        digests = self.trained_on
+        require(
+            digests is None or (digests.dtype == np.uint64 and digests.ndim == 1),
+            "trained_on must be a vector of uint64",
+        )
         check_expansion(modality.head for modality in self.modalities.values())
         for name, modality in self.modalities.items():
             require(

@@ -12,6 +12,7 @@ from edgebayes.fusion.evidence import Numbers
 
 _LENGTH_WEIGHT = 0.25
 _NOVELTY_A_DOUBLING = 2
+_MOST_NOVELTY = 1e6
 _VALUES_AT_ONCE = 2**14
 
 
@@ -70,7 +71,7 @@ class NoveltyMeter:
         if known.longest:
             # A head grows more confident as its input grows, and a distance notices too slowly.
             novelty += _NOVELTY_A_DOUBLING * np.log2(np.maximum(length / known.longest, 1))
-        return novelty
+        return np.fmin(novelty, _MOST_NOVELTY)  # which a distance that overflowed gets too
 
     def _squares(self, points: Floats) -> Floats:
         """The squared distances (N, K). This overwrites `points`."""

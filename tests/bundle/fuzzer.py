@@ -27,9 +27,9 @@ import numpy as np
 from bundle.mutations import mutate
 from bundle.specimens import RELEASED, example_for
 from edgebayes import EdgeBayesError, load
-from edgebayes.bundle import read_bundle
 
-SPECIMENS = {path.stem: path.read_bytes() for path in sorted(RELEASED.glob("*/*.ebm"))}
+PATHS = {path.stem: path for path in sorted(RELEASED.glob("*/*.ebm"))}
+SPECIMENS = {name: path.read_bytes() for name, path in PATHS.items()}
 MOST_SECONDS = 5
 MOST_BYTES = 2**30
 
@@ -43,7 +43,7 @@ def make_case(seed, names=tuple(SPECIMENS)):
 
 def try_bundle(path, specimen):
     """Returns "refused" or "predicted", and raises anything else."""
-    example = example_for(read_bundle(max(RELEASED.glob(f"*/{specimen}.ebm"))))
+    example = example_for(PATHS[specimen])
     try:
         with warnings.catch_warnings(action="ignore"):
             model = load(path, threads=1)

@@ -4,6 +4,7 @@
 For a new version, run `python -m bundle.specimens` in `tests/`.
 """
 
+import functools
 import json
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from msgspec.structs import replace
 
 import edgebayes as eb
 from edgebayes import bundle as records
-from edgebayes.bundle import ArrayInput, AudioInput, SequenceInput, VideoInput
+from edgebayes.bundle import ArrayInput, AudioInput, VideoInput
+from sequence_samples import gestures, poses
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -22,10 +24,14 @@ def wave(*shape):
     return np.sin(np.arange(np.prod(shape)) ** 1.5 / 7).reshape(shape).astype(np.float32)
 
 
-def example_for(bundle):
-    """Arguments for `predict` that feed every modality."""
+@functools.cache
+def example_for(path):
+    """Arguments for `predict` that feed every modality of a specimen."""
+    if path.with_suffix(".npz").exists():  # a sequence model has no opinion on made-up frames
+        with np.load(path.with_suffix(".npz")) as stored:
+            return dict(stored)
     inputs = {}
-    for name, modality in bundle.modalities.items():
+    for name, modality in records.read_bundle(path).modalities.items():
         match modality.input:
             case ArrayInput(shape=shape):
                 inputs[name] = wave(*shape).astype(modality.input.dtype)
@@ -33,14 +39,12 @@ def example_for(bundle):
                 inputs |= {name: np.uint8(127 + 120 * wave(12, 16, 16, 3)), "fps": 8}
             case AudioInput():
                 inputs |= {name: wave(12_000) / 2, "sample_rate": 8000}
-            case SequenceInput():
-                inputs[name] = wave(30, modality.input.channels)
     return inputs
 
 
 def answer_of(path):
     model = eb.load(path)
-    answer = model.predict(**example_for(model.bundle)).to_dict()
+    answer = model.predict(**example_for(path)).to_dict()
     return {**answer, "decisions": vars(model.decisions)}
 
 
@@ -70,7 +74,6 @@ def _sequences():
     from sklearn.pipeline import make_pipeline
 
     from edgebayes.sequence import SequenceClassifier, SkeletonFeatures
-    from sequence_samples import gestures, poses
 
     pose = make_pipeline(SkeletonFeatures(), SequenceClassifier(states=2))
     wrist = SequenceClassifier(states=3, covariance="full")
@@ -117,6 +120,8 @@ def write_specimens(folder):
         "media": _media(sequences.calibration),
     }
     folder.mkdir(parents=True)
+    new = {"pose": poses(1, "penn13", seed=1)[0][0], "wrist": gestures(1, seed=1)[0][0]}
+    np.savez(folder / "sequence.npz", **{name: np.float32(it) for name, it in new.items()})
     for name, bundle in bundles.items():
         records.write_bundle(bundle, path := folder / f"{name}.ebm")
         path.with_suffix(".json").write_text(json.dumps(answer_of(path), indent=1) + "\n")

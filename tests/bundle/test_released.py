@@ -14,8 +14,8 @@ from edgebayes.bundle.record import Record
 
 
 def leaves(value, path=""):
-    if isinstance(value, dict):
-        for name, part in value.items():
+    if isinstance(value, dict | list):
+        for name, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(part, f"{path}/{name}")
     else:
         yield path, value
