@@ -66,3 +66,6 @@ format: install
 
 bench: install
 	$(BIN)/python benchmarks/head.py
+	$(BIN)/python benchmarks/early_stop.py
+	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/interfaces.py

@@ -81,7 +81,7 @@ def measure(samples: int, sensors: Sensors, rows: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=600, help="examples in each case")
+    parser.add_argument("--rows", type=int, default=400, help="examples in each case")
     parser.add_argument("--seed", type=int, default=10, help="of the problems and the heads")
     arguments = parser.parse_args()
     header = ["Head", "T", "Certain", "Passes saved", "ms, all", "ms, early", "Speed-up"]

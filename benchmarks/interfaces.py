@@ -85,13 +85,14 @@ def time_job(job: Job, shop: Workshop, arguments: argparse.Namespace) -> list[st
     if python.cpu_seconds < arguments.longest_twice:
         cost = afresh(run_python, "-m", "edgebayes", *job.command)
         command = [seconds(cost), f"{cost.megabytes:.0f}"]
-    size = [f"{shop.classes:,}", "" if job.name == "export" else f"{shop.clips:,}"]
+    size = [f"{shop.classes:,}", "" if job.name == "export" else f"{job.clips or shop.clips:,}"]
     return [job.name, *size, seconds(python), f"{python.megabytes:.0f}", *command, seconds(peer)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true", help="time 10,000 clips instead")
+    parser.add_argument("--classes", type=int, help="only the sizes with so many classes")
     parser.add_argument("--cpu", action="store_true", help="report CPU time, on a busy machine")
     parser.add_argument("--only", nargs="+", default=[""], help="the jobs that start with these")
     parser.add_argument(
@@ -108,11 +109,12 @@ def main() -> None:
             shop.fill()
             return shop
 
-        shops = [workshop(*size) for size in (LARGE_SIZES if arguments.large else SIZES)]
+        sizes = LARGE_SIZES if arguments.large else SIZES
+        shops = [workshop(*size) for size in sizes if arguments.classes in (None, size[0])]
         each_size = zip(*([(job, shop) for job in shop.jobs()] for shop in shops), strict=True)
         jobs = list(itertools.chain(*each_size))
         if not arguments.large:
-            extremes = [shops[1], workshop(1000, 2000)]
+            extremes = [workshop(2, 200), workshop(1000, 2000)]
             jobs += [(shop.export(), shop) for shop in extremes]
             time_calls(extremes)
         jobs = [(job, shop) for job, shop in jobs if job.name.startswith(tuple(arguments.only))]

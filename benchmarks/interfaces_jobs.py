@@ -22,6 +22,7 @@ from made_up import Problem
 FEATURES, HIDDEN = 256, (256, 128)
 RATE = 2000  # samples in a clip of one second
 FRAMES, CHANNELS = 32, 8
+_MOST_SCORES = 20_000  # sequences times classes, for prediction
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Job:
     command: tuple[object, ...]
     what: str
     peer: Callable[[], object]
+    clips: int | None = None  # where it takes only some of them
 
 
 @dataclass(frozen=True)
@@ -109,17 +111,18 @@ class Workshop:
             "reading the files and `SequenceClassifier.fit`",
             self.fit_sequences,
         )
-        for name, bundle, kind, peer in (
-            ("predict, files", calibrated, "arrays", heard),
-            (
-                "predict, sequences",
-                hmms,
-                "sequences",
-                ("reading, and one batch of HMMs", self.score),
-            ),
-        ):
-            files = self.files(kind)
-            yield Job(name, partial(_predict, bundle, files), ("predict", bundle, *files), *peer)
+        files = self.files("arrays")
+        predict = partial(_predict, calibrated, files)
+        yield Job("predict, files", predict, ("predict", calibrated, *files), *heard)
+        files = self.files("sequences")[: _MOST_SCORES // self.classes]
+        yield Job(
+            "predict, sequences",
+            partial(_predict, hmms, files),
+            ("predict", hmms, *files),
+            "reading the files and scoring them in one batch",
+            partial(self.score, files),
+            len(files),
+        )
 
     def export(self) -> Job:
         factory = f"{__name__}:module_of_{self.classes}"
@@ -155,11 +158,11 @@ class Workshop:
         files = self.files("sequences")
         SequenceClassifier().fit(list(map(np.load, files)), [path.parent.name for path in files])
 
-    def score(self) -> None:
+    def score(self, files: list[Path]) -> None:
         from edgebayes.sequence import SequenceScorer
 
         spec = read_bundle(self.root / "hmms.ebm").modalities["sequence"].input
-        SequenceScorer(spec.model, None).score(list(map(np.load, self.files("sequences"))))
+        SequenceScorer(spec.model, None).score(list(map(np.load, files)))
 
 
 def _write_backbone(path: Path) -> None:
