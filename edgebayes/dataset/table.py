@@ -17,6 +17,8 @@ from edgebayes.progress import Reporter
 from edgebayes.text import plain_spelling
 
 FOLDS = 5
+# Placing groups one by one takes 0.3 ms each, and clips without groups have no need of it.
+_MOST_CLIPS_PLACED_SINGLY = 2000
 
 
 @dataclass(frozen=True)
@@ -121,16 +123,18 @@ def _groups(observed: Sequence[Observed], reporter: Reporter) -> list[str]:
 
 
 def _assign_folds(labels: Indices, groups: list[str], seed: int) -> Indices:
-    from sklearn.model_selection import StratifiedGroupKFold
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
     count = min(FOLDS, len(set(groups)), int(np.bincount(labels).max()))
     if count < 2:
         return np.arange(len(labels)) % FOLDS  # every clip is a class of its own
     # Numbered in order of appearance, so the folds do not depend on where the files are kept.
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
-    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+    is_simple = len(numbers) == len(groups) > _MOST_CLIPS_PLACED_SINGLY
+    kind = StratifiedKFold if is_simple else StratifiedGroupKFold
+    splitter = kind(count, shuffle=True, random_state=seed)
     folds = np.zeros(len(labels), np.intp)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of small classes
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of small classes, groups
         splits = splitter.split(labels, labels, [numbers[group] for group in groups])
         for fold, (_, held_out) in enumerate(splits):
             folds[held_out] = fold

@@ -1,12 +1,14 @@
 """Features of labelled clips take bounded memory and bounded room on the disk."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import edgebayes as eb
-from edgebayes.dataset import Example, observe_clips, observing
+from edgebayes.dataset import Example, Observed, observe_clips, observing, tabulate
+from edgebayes.features import Observation, Window
 from edgebayes.files import cache_folder
 from edgebayes.progress import Reporter
 from live import toy
@@ -45,3 +47,11 @@ def test_a_damaged_entry_is_computed_again(observe):
     features = first[3].observations["audio"].features
     entry.write_bytes(entry.read_bytes().replace(features.tobytes(), bytes(features.nbytes)))
     np.testing.assert_array_equal(observe()[3].observations["audio"].features, features)
+
+
+def test_thousands_of_clips_without_groups_get_even_folds():
+    labels, window = ["a", "b", "c"], Window(None, None, {"input": Observation(np.ones(1, "f"))})
+    examples = (Example(Path(str(it)), labels[it % 3], str(it)) for it in range(3000))
+    observed = [Observed(example, digest, [window]) for digest, example in enumerate(examples)]
+    table = tabulate(observed, labels, Reporter(quiet=True))
+    assert np.bincount(3 * table.folds + table.labels).tolist() == [200] * 15
