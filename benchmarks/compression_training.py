@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from compression_data import Images, jitter
 from edgebayes_export import nn as bayes
+from edgebayes_export.nn.stick_breaking import stick_breaking_layers
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Recipe:
     rho_rate: float = 2e-3
     shift: int = 0
     mirror: bool = False
+    initial_scale: float = 1.0  # of the stick-breaking layers' weights
     gate_logits: tuple[float, float] = (3, 3)  # at the start, of the first block and the last
     most_maps: tuple[int, ...] = ()
     most_weights: tuple[int, ...] = ()
@@ -47,7 +49,8 @@ RECIPES = {
     "lenet5": Recipe((1, 28, 28), (20, 50), (500,), epochs=30, shift=1, most_maps=(6, 6)),
     "convnet": Recipe(
         (3, 32, 32), (64, 64), (384, 192), epochs=15, shift=2, mirror=True,
-        kl_weight=0.003, rate=1.5e-3, most_maps=(40, 42),
+        kl_weight=0.001, rate=2e-3, gate_rate=0.02, gate_logits=(6, 6), initial_scale=0.4,
+        most_maps=(48, 48),
     ),
 }  # fmt: skip
 
@@ -62,11 +65,13 @@ def stick_breaking_network(recipe: Recipe, units: int) -> nn.Sequential:
         layers += [nn.ReLU()] * (units == 1)
         channels = maps
     head = bayes.lwta_head(_features(recipe, layers), 10, recipe.hidden, units)
-    for layer in (*layers, *head[:-1]):
-        if isinstance(layer, bayes.StickBreakingLayer):
+    network = nn.Sequential(*layers, nn.Flatten(), *head)
+    for layer in stick_breaking_layers(network):
+        layer.weight_mean.data *= recipe.initial_scale
+        if layer is not network[-1]:
             starts = torch.linspace(*recipe.gate_logits, len(layer.gate_logit))
             layer.gate_logit.data[:] = starts[:, None]
-    return nn.Sequential(*layers, nn.Flatten(), *head)
+    return network
 
 
 def unpruned_network(recipe: Recipe) -> nn.Sequential:
@@ -137,7 +142,7 @@ def _set_rates(optimiser: torch.optim.Adam, recipe: Recipe, progress: float) -> 
 
 def _shrinks(network: nn.Sequential, recipe: Recipe, progress: float) -> bool:
     """Apply the caps, and say whether dead blocks now make up a tenth of some layer."""
-    gated = [layer for layer in network if isinstance(layer, bayes.StickBreakingLayer)]
+    gated = stick_breaking_layers(network)
     if not gated:
         return False
     slack = max(0, 1 - progress / recipe.shrinking) ** 2
