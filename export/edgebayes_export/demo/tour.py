@@ -38,16 +38,16 @@ class Tour:
 
 
 def run_tour(output: StrPath) -> Tour:
-    """Take the tour, leaving a bundle and an annotated video in the folder `output`."""
+    """Take the tour, leaving a bundle, the scene and its annotated copy in the folder `output`."""
     Path(output).mkdir(parents=True, exist_ok=True)
     bundle, video = Path(output, "demo.ebm"), Path(output, "demo.mp4")
-    with tempfile.TemporaryDirectory() as scratch:
-        clips, scene = Path(scratch, "clips"), Path(scratch, "scene.mp4")
-        film_training_clips(clips, _CLIPS_A_LABEL)
+    with tempfile.TemporaryDirectory() as clips:
+        film_training_clips(Path(clips), _CLIPS_A_LABEL)
         train(clips, bundle)
-        film(scene, list(SCENE.values()), np.random.default_rng(1))
-        predictions = list(edgebayes.load(bundle).stream(scene))
-        annotate_clip(scene, predictions, video)
+    scene = Path(output, "scene.mp4")
+    film(scene, list(SCENE.values()), np.random.default_rng(1))
+    predictions = list(edgebayes.load(bundle).stream(scene))
+    annotate_clip(scene, predictions, video)
 
     def within(shot: int, prediction: edgebayes.Prediction) -> bool:
         assert prediction.start is not None and prediction.end is not None
