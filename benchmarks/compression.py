@@ -108,9 +108,11 @@ def main() -> None:
         network = trained(arguments.model, arguments.units, training, recipe, keep)
         paths = {"pruned and packed": arguments.output}
         ebx.export(network, arguments.output, examples[:1], inputs=examples)
-        if not arguments.alone:
-            paths |= {name: Path(folder, f"{name}.ebm") for name in ("pruned, float32", "unpruned")}
+        if unknown is not None and not arguments.alone:  # what packing does to uncertainty
+            paths["pruned, float32"] = Path(folder, "float32.ebm")
             ebx.export(network, paths["pruned, float32"], examples[:1], pack=False)
+        if not arguments.alone:
+            paths["unpruned"] = Path(folder, "unpruned.ebm")
             unpruned = trained(arguments.model, None, training, recipe, keep)
             ebx.export(unpruned, paths["unpruned"], examples[:1])
 

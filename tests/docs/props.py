@@ -87,7 +87,9 @@ def tour(toy_path):
 
 
 def compression(toy_path):
-    Path("models.py").write_text("from edgebayes_export.nn import *\nmake = lambda: lwta_head(784, 10, (8,))")
+    Path("models.py").write_text(
+        "from edgebayes_export.nn import *\nmake = lambda: lwta_head(784, 10, (8,))"
+    )
     torch.save(ebx.nn.lwta_head(784, 10, (8,)).state_dict(), "best.pt")
     x = torch.rand(8, 784)
     np.save("x.npy", x)
