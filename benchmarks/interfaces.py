@@ -16,6 +16,8 @@ from pathlib import Path
 import numpy as np
 
 import edgebayes as eb
+from edgebayes.bundle import read_bundle
+from edgebayes.description import describe
 from interfaces_jobs import FEATURES, Job, Workshop
 from processes import Cost, compile_sources, run_forked, run_python
 from tables import print_table
@@ -43,7 +45,7 @@ def calls(shop: Workshop) -> Iterator[tuple[str, Callable[[], object], str, Call
     engine, row = plain.experts["input"].engine, rows[0]
     checksum = "SHA-256 of the file", lambda: hashlib.sha256(shop.calibrated.read_bytes()).digest()
     yield "load", partial(eb.load, shop.calibrated), *checksum
-    yield "inspect", calibrated.inspect, *checksum
+    yield "read and inspect", lambda: describe(read_bundle(shop.calibrated)), *checksum
     yield (
         "sample",
         partial(calibrated.sample, input=row),
