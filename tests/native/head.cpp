@@ -104,12 +104,13 @@ void test_passes(Random& random) {
   check_head(head, sampling, rows, random.chance(0.3) ? first_sample : 0);
 }
 
-// Only wide, noisy layers run in 16 bits.
+// Only wide, noisy layers run in 16 bits. They share scratch with the first, however small that is.
 void test_reduced_precision(Random& random) {
-  RandomHead head(random, random.between(200, 700));
+  const bool widens = random.chance(0.5);
+  RandomHead head(random, widens ? random.between(5, 60) : random.between(200, 700));
   const double noise = random.among({0.05, 0.2, 0.5, 1.});
-  for (int layer = 0; layer < 2; ++layer) {
-    head.add_dense(random.between(65, 270), 1, noise);
+  for (const int most : {widens ? 70 : 270, widens ? 500 : 130, 130}) {
+    head.add_dense(random.between(most / 2, most), 1, noise);
     head.add_relu();
   }
   head.add_dense(random.between(2, 40), 1, noise);
