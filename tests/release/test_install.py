@@ -199,6 +199,8 @@ def test_both_extensions_give_the_same_answers_without_avx(bare):
     """On a Nehalem, because NumPy's own wheels need x86-64-v2."""
     bundles = (ROOT / f"tests/bundle/released/1/{name}.ebm" for name in ("packed", "sequence"))
     command = bare.python, "-c", RUN_BOTH, *bundles
-    level, answers = json.loads(bare.run("qemu-x86_64", "-cpu", "Nehalem", *command))
+    # OpenBLAS obeys this variable over the processor, so the host's value must not reach it.
+    emulator = "qemu-x86_64", "-cpu", "Nehalem", "-E", "OPENBLAS_CORETYPE=Nehalem"
+    level, answers = json.loads(bare.run(*emulator, *command))
     assert level == "baseline"
     assert answers == pytest.approx(json.loads(bare.run(*command))[1], rel=1e-4, abs=1e-3)
