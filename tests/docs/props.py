@@ -58,9 +58,11 @@ def scenes(folder, labels, audio=True):
     return folder
 
 
-def small_yamnet():
-    weights = [np.random.default_rng(0).normal(size=shape) for shape in ((8, 1600), (2, 8))]
-    save_tflite(Path("yamnet.tflite"), (1, 1600), weights, ["cat", "dog"], rate=16_000)
+def small_backbone():
+    module = picture_classifier()
+    module[-1] = nn.Linear(8, 2)
+    save(module, (1, 3, 12, 16), Path("net.onnx"))
+    return module
 
 
 def kitchen(toy_path):
@@ -73,7 +75,7 @@ def kitchen(toy_path):
     scenes("CLIPS", toy.LABELS)
     for name in ("clips", "test-clips", "other-clips"):
         shutil.copytree("CLIPS", name)
-    small_yamnet()
+    small_backbone()
     model = eb.load(toy_path)
     frame, block = toy.picture("red"), toy.tone("red", 0.1)
     return hybrid() | {"model": model, "frame": frame, "block": block}
@@ -115,13 +117,12 @@ def devices(toy_path):
 
 
 def third_party_models(toy_path):
-    module = picture_classifier()
-    module[-1] = nn.Linear(8, 2)
-    save(module, (1, 3, 12, 16), Path("net.onnx"))
+    module = small_backbone()
     listener = SoundClassifier()
     listener.classifier = nn.Linear(24, 2)
     save(listener, (1, 1600), Path("sound.onnx"))
-    small_yamnet()
+    weights = [np.random.default_rng(0).normal(size=shape) for shape in ((8, 1600), (2, 8))]
+    save_tflite(Path("yamnet.tflite"), (1, 1600), weights, ["cat", "dog"], rate=16_000)
     Path("labels.txt").write_text("cat\ndog\n")
     scenes("CLIPS", ("cat", "dog"))
     return {"ebx": ebx, "module": module, "clips": scenes("mute", ("cat", "dog"), audio=False)}

@@ -23,7 +23,7 @@ BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SHORTENED = {
     "live": "--duration 1",
     "record": "--takes 2 --seconds 1 --countdown 0",
-    "train": "--video-backbone none --audio-backbone yamnet.tflite --method deterministic",
+    "train": "--video-backbone net.onnx,pixels=0..1 --audio-backbone none --method deterministic",
 }
 # These need published checkpoints. tests/export/test_paper_model.py and
 # tests/third_party/test_backbones.py take the same paths with random weights.
