@@ -19,8 +19,9 @@ $(INSTALLED): pyproject.toml constraints.txt $(shell find csrc -name CMakeLists.
 demo: install
 	$(BIN)/edgebayes demo
 
+# Two workers, with one thread of torch and BLAS each, so that neither spins for the other.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # $(call native,NAME,CMAKE OPTIONS) builds build/NAME/native_tests, which needs no Python.
 native = cmake -S . -B build/$1 -G Ninja --log-level=WARNING -DEDGEBAYES_WERROR=ON \

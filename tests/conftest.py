@@ -1,8 +1,12 @@
 """Synthetic clips, and a bundle trained on them by the real pipeline, shared by all tests."""
 
 import os
+import signal
 
 import pytest
+
+# A shell ignores Ctrl-C in a background job, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
