@@ -46,7 +46,7 @@ def keep_relaxed_winners(rivals: Tensor, temperature: Tensor) -> Tensor:
 
     The losers are still exactly zero, so training meets the same noise as prediction.
     """
-    if rivals.shape[2] == 2:  # a pair takes half the noise, and a sigmoid: three times as fast
+    if rivals.shape[2] == 2:  # a pair needs half the noise, and a sigmoid for its softmax
         first, second = rivals.unbind(dim=2)
         lead = _logistic_like(first) + first - second
         won = _straight_through(lead.detach().sign().relu_(), torch.sigmoid(lead / temperature))

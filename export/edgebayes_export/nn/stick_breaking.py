@@ -16,7 +16,7 @@ TEMPERATURES = (1.0, 0.5)
 
 _INITIAL_RHO = -5.0
 _INITIAL_GATE_LOGIT = 3.0
-_EXAMPLES_FOR_WINNER_KL = 8  # over a whole batch, this small term costs as much as the layer
+_EXAMPLES_FOR_WINNER_KL = 8  # over a whole batch, this small term would slow every step
 
 
 class StickBreakingLayer(VariationalLayer):
