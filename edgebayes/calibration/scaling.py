@@ -8,7 +8,7 @@ from scipy.optimize import minimize, minimize_scalar
 
 from edgebayes.bundle import Floats, Trust
 from edgebayes.fusion import Evidence, fuse
-from edgebayes.fusion.evidence import Indices, Numbers
+from edgebayes.fusion.evidence import Indices, Numbers, row_blocks
 from edgebayes.head import Summary, softmax, summarise
 
 _LOG_TEMPERATURES = range(-4, 8)
@@ -54,10 +54,8 @@ def summarise_at(logits: Floats, temperature: float) -> Summary:
 
 
 def _tempered(logits: Floats, temperature: float) -> Iterator[tuple[slice, Floats]]:
-    """The probabilities of a few rows at a time, which stay in the processor's cache."""
-    step = max(1, _LOGITS_AT_ONCE // logits[0].size)
-    for first in range(0, len(logits), step):
-        rows = slice(first, first + step)
+    """The probabilities of a few rows at a time."""
+    for rows in row_blocks(logits, _LOGITS_AT_ONCE):
         yield rows, softmax(logits[rows] * np.float32(1 / temperature))
 
 

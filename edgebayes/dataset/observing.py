@@ -87,11 +87,8 @@ def was_trained_on(bundle: Bundle, clip: Observed) -> bool:
 
 def file_digest(path: Path) -> int:
     try:
-        with path.open("rb", buffering=0) as file:
-            digest = hashlib.sha256()  # hashlib.file_digest clears 256 KiB for the smallest file
-            while part := file.read(2**18):
-                digest.update(part)
-        return int.from_bytes(digest.digest()[:8])
+        with path.open("rb") as file:
+            return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
     except OSError as error:
         raise MediaError(f"Cannot read {path}: {error.strerror}.") from error
 

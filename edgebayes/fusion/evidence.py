@@ -1,6 +1,7 @@
 """What fusion starts from: the beliefs of M modalities about N windows, over C classes."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,6 +16,12 @@ Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 TINY = 1e-12
+
+
+def row_blocks(array: Floats, most_values: int) -> Iterator[slice]:
+    """So few rows at a time that what is computed from them stays in the processor's cache."""
+    step = max(1, most_values // math.prod(array.shape[1:]))
+    return (slice(first, first + step) for first in range(0, len(array), step))
 
 
 def entropy_of(probabilities: Numbers) -> Numbers:

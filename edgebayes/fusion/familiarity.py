@@ -3,12 +3,10 @@
 A head's own uncertainty misses much: a muted microphone can look confident to it.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from edgebayes.bundle import Familiarity, Floats
-from edgebayes.fusion.evidence import Numbers
+from edgebayes.fusion.evidence import Numbers, row_blocks
 
 _LENGTH_WEIGHT = 0.25
 _NOVELTY_A_DOUBLING = 2
@@ -32,19 +30,13 @@ def embed(features: Floats, scale: Floats) -> Floats:
 def _place(features: Floats, scale: Floats) -> tuple[Floats, Numbers]:
     points = np.empty((len(features), len(scale) + 1), np.float32)
     length = np.empty(len(features))
-    for rows in _blocks(features):
+    for rows in row_blocks(features, _VALUES_AT_ONCE):
         scaled = np.multiply(features[rows], scale, dtype=np.float64)
         length[rows] = np.sqrt(np.vecdot(scaled, scaled)) + 1e-12
         scaled *= 1 / length[rows, None]
         points[rows, :-1] = scaled
     points[:, -1] = _LENGTH_WEIGHT * np.log(length)
     return points, length
-
-
-def _blocks(features: Floats) -> Iterator[slice]:
-    """So few rows at a time that what is computed from them stays in the processor's cache."""
-    step = max(1, _VALUES_AT_ONCE // features.shape[1])
-    return (slice(first, first + step) for first in range(0, len(features), step))
 
 
 class NoveltyMeter:

@@ -11,10 +11,10 @@ from edgebayes.bundle import Convolution, Floats, LayerHead, PackedHead, Winners
 from edgebayes.bundle.layers import Pair
 from edgebayes.bundle.packed import Bits, Maps, PackedLayer, pack_bits
 from edgebayes.errors import ExportError
+from edgebayes.fusion.evidence import Flags
 from edgebayes_export.compression.damage import Damage, Reference, affordable
 from edgebayes_export.compression.precision import Precision
 from edgebayes_export.compression.pruning import (
-    Flags,
     Weighted,
     connections,
     remove_dead_units,
@@ -94,11 +94,10 @@ def compress(
         for index, layer in enumerate(head.layers)
     )
     packed = PackedHead(head.features, tuple(layers))
-    _check_unpacking(packed, _rounded(head, precisions, _parts(precisions)))
+    unpacked = packed.unpack()
+    _check_unpacking(unpacked, _rounded(head, precisions, _parts(precisions)))
     whole = Reference(head, features)
-    return Compressed(
-        packed, precisions, len(features), whole.damage(packed.unpack()), whole.chance()
-    )
+    return Compressed(packed, precisions, len(features), whole.damage(unpacked), whole.chance())
 
 
 def _add_bits(
@@ -130,9 +129,9 @@ def _parts(precisions: dict[int, Precision]) -> list[Part]:
     return [(index, "weight_mean") for index in precisions] + stds
 
 
-def _check_unpacking(packed: PackedHead, rounded: LayerHead) -> None:
+def _check_unpacking(unpacked: LayerHead, rounded: LayerHead) -> None:
     """Winners are noisy, so a check on passes alone would miss a few misplaced weights."""
-    found = weighted_layers(packed.unpack())
+    found = weighted_layers(unpacked)
     for index, layer in weighted_layers(rounded).items():
         for name in ("weight_mean", "weight_std"):
             expected = getattr(layer, name)

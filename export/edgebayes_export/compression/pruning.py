@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from edgebayes.bundle import (
     Activation,
@@ -18,9 +17,9 @@ from edgebayes.bundle import (
     MaxPool,
     Winners,
 )
+from edgebayes.fusion.evidence import Flags
 
 Weighted = Dense | Convolution
-Flags = NDArray[np.bool_]
 
 
 def weighted_layers(head: LayerHead) -> dict[int, Weighted]:
