@@ -50,6 +50,7 @@ def test_each_part_goes_where_it_is_sent(stand_in, choice, expected):
 
 
 def test_auto_passes_over_a_device_that_refuses(stand_in, monkeypatch, caplog):
+    caplog.set_level("WARNING")  # a failed OpenVINO conversion leaves the root logger at ERROR
     monkeypatch.setattr(placement, "available_devices", lambda: ["CPU", STAND_IN, "NPUBROKEN"])
     model = eb.Model(toy.bundle(names=("audio",)), "AUTO")
     assert model.devices == {"audio": {"backbone": STAND_IN, "head": "CPU"}}

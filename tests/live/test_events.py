@@ -81,6 +81,7 @@ def test_live_publishes_and_outlasts_a_broker_restart(edgebayes, toy_path, camer
 
 
 def test_a_refusal_is_logged_without_the_password(broker, caplog):
+    caplog.set_level("WARNING")  # a failed OpenVINO conversion leaves the root logger at ERROR
     with MqttPublisher(f"mqtt://device:wrong-secret@127.0.0.1:{broker.port}"):
         rig.wait_until(lambda: "refuses the connection: Not authorized" in caplog.text)
     assert "secret" not in caplog.text
